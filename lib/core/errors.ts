@@ -1,0 +1,80 @@
+import { maskPasswords } from "./mask.js";
+
+const UNREADABLE = "an error that cannot be read";
+const SECRET_FIELD = /pass|pwd|secret|token|auth|key/i;
+const MAX_NESTED_ERRORS = 20;
+
+/** Also true for errors of another realm, as under Jest. */
+export function isError(value: unknown): value is Error {
+  return value instanceof Error || Object.prototype.toString.call(value) === "[object Error]";
+}
+
+/** Makes an Error of any thrown value, even one whose getters throw. */
+export function toError(thrown: unknown): Error {
+  try {
+    if (isError(thrown)) return thrown;
+    if (typeof thrown === "string") return new Error(thrown);
+    const message = (thrown as { message?: unknown } | null | undefined)?.message;
+    return new Error(typeof message === "string" ? message : `failed with ${String(thrown)}`);
+  } catch {
+    return new Error(UNREADABLE);
+  }
+}
+
+/** The message of any thrown value, with passwords masked. */
+export function describeError(thrown: unknown): string {
+  try {
+    const { message, errors } = toError(thrown) as AggregateError;
+    // Node reports a host that refused on every address as an AggregateError with no message.
+    const text =
+      message === "" && Array.isArray(errors) ? errors.map((e) => toError(e).message).join("; ") : message;
+    return maskPasswords(text);
+  } catch {
+    return UNREADABLE;
+  }
+}
+
+/**
+ * A copy that is fit for a log. Fields that hold objects are dropped, since drivers hang their
+ * whole configuration, or the AUTH command itself, on an error.
+ */
+export function redactError(thrown: unknown, seen = new Set<unknown>()): Error {
+  const copy = new Error(describeError(thrown));
+  const hide = (key: string, value: unknown) =>
+    Object.defineProperty(copy, key, { value, writable: true, configurable: true });
+  const isNew = (nested: unknown) =>
+    nested !== undefined && !seen.has(nested) && seen.size < MAX_NESTED_ERRORS;
+  seen.add(thrown);
+  try {
+    const error = toError(thrown) as AggregateError;
+    hide("name", maskPasswords(error.name));
+    hide("stack", maskPasswords(error.stack ?? ""));
+    for (const [key, value] of Object.entries(error)) {
+      if (Object.hasOwn(copy, key) || SECRET_FIELD.test(key)) continue;
+      if (typeof value === "string") Object.assign(copy, { [key]: maskPasswords(value) });
+      if (typeof value === "number" || typeof value === "boolean") Object.assign(copy, { [key]: value });
+    }
+    if (isNew(error.cause)) hide("cause", redactError(error.cause, seen));
+    if (Array.isArray(error.errors)) {
+      hide(
+        "errors",
+        error.errors.flatMap((nested) => (isNew(nested) ? [redactError(nested, seen)] : [])),
+      );
+    }
+  } catch {
+    // A getter threw; what was copied before it will do.
+  }
+  return copy;
+}
+
+/** Runs a user's callback so that neither a throw nor a rejection escapes. */
+export function guarded<T>(callback: () => T, onError: (error: unknown) => void = () => {}): T | undefined {
+  try {
+    const value = callback();
+    Promise.resolve(value).catch(onError);
+    return value;
+  } catch (error) {
+    onError(error);
+    return undefined;
+  }
+}

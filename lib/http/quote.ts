@@ -1,0 +1,25 @@
+const NOT_PRINTED_AS_IS = /["\\]|[^\p{L}\p{M}\p{N}\p{P}\p{S} ]/gu;
+
+const SHORT_ESCAPES: Readonly<Record<string, string>> = {
+  "\x07": "\\a",
+  "\b": "\\b",
+  "\f": "\\f",
+  "\n": "\\n",
+  "\r": "\\r",
+  "\t": "\\t",
+  "\v": "\\v",
+  '"': '\\"',
+  "\\": "\\\\",
+};
+
+/** Quotes as Go's `%q` does, which also keeps text from a query on its own line. */
+export function goQuote(text: string): string {
+  return `"${text.replace(NOT_PRINTED_AS_IS, (char) => SHORT_ESCAPES[char] ?? hexEscape(char))}"`;
+}
+
+function hexEscape(char: string): string {
+  const code = char.codePointAt(0) ?? 0;
+  const hex = code.toString(16);
+  if (code < 0x80) return `\\x${hex.padStart(2, "0")}`;
+  return code < 0x10000 ? `\\u${hex.padStart(4, "0")}` : `\\U${hex.padStart(8, "0")}`;
+}

@@ -1,0 +1,15 @@
+export type { Logger } from "./core/log.js";
+export { ping } from "./core/ping.js";
+export type {
+  Check,
+  CheckChange,
+  CheckContext,
+  Checker,
+  CheckPolicy,
+  CheckResult,
+  Checks,
+  Report,
+  Status,
+} from "./core/types.js";
+export { Handler } from "./http/handler.js";
+export type { FetchHandler, HandlerOptions, Middleware } from "./http/types.js";
