@@ -45,8 +45,8 @@ export class Log implements Logger {
   }
 
   /** A failure is a warning and a recovery is news. A first result that is good is neither. */
-  change(subject: string, fields: object, error: Error | undefined, isFirst: boolean): void {
-    if (error) this.warn({ ...fields, err: error }, `${subject} failed`);
+  change(subject: string, fields: object, error: Error | string | undefined, isFirst: boolean): void {
+    if (error !== undefined) this.warn({ ...fields, err: error }, `${subject} failed`);
     else if (!isFirst) this.info(fields, `${subject} recovered`);
   }
 

@@ -1,0 +1,35 @@
+import { fileURLToPath } from "node:url";
+import { defineConfig } from "vitest/config";
+
+const fromRoot = (path) => fileURLToPath(new URL(`../${path}`, import.meta.url));
+
+// Node reads it at start-up, so it is set here for the workers to inherit.
+process.env.NODE_EXTRA_CA_CERTS = fromRoot("spec/fixtures/loopback-cert.pem");
+delete process.env.KUBERNETES_SERVICE_HOST;
+
+const slow = { testTimeout: 240_000, hookTimeout: 600_000, fileParallelism: false };
+
+export default defineConfig({
+  root: fromRoot(""),
+  // Tests import the package by its name and get the source. Child processes get the build.
+  resolve: { alias: [{ find: /^kube-healthz(\/\w+)?$/, replacement: fromRoot("lib$1/index.ts") }] },
+  test: {
+    coverage: { include: ["lib/**"], exclude: ["lib/cli.ts"], reporter: ["text"], skipFull: true },
+    restoreMocks: true,
+    unstubEnvs: true,
+    projects: [
+      {
+        extends: true,
+        test: {
+          name: "unit",
+          include: ["spec/**/*.spec.ts"],
+          exclude: ["spec/{interop,package}/**"],
+          testTimeout: 30_000,
+          maxWorkers: 2,
+        },
+      },
+      { extends: true, test: { name: "interop", include: ["spec/interop/*.spec.ts"], ...slow } },
+      { extends: true, test: { name: "package", include: ["spec/package/*.spec.ts"], ...slow } },
+    ],
+  },
+});
