@@ -13,3 +13,11 @@ export type {
 } from "./core/types.js";
 export { Handler } from "./http/handler.js";
 export type { FetchHandler, HandlerOptions, Middleware } from "./http/types.js";
+export { createHealth } from "./lifecycle/create-health.js";
+export type {
+  Health,
+  HealthOptions,
+  ShutdownController,
+  ShutdownHook,
+  ShutdownOptions,
+} from "./lifecycle/types.js";
