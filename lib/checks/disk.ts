@@ -1,0 +1,39 @@
+import { statfs } from "node:fs/promises";
+import { integer, optional, printableName, ratio, shape } from "../core/options.js";
+import type { Checker } from "../core/types.js";
+import { uncancellable } from "./uncancellable.js";
+import { mebibytes, percent } from "./units.js";
+
+/** Options of `diskCheck()`. With neither, 5% must be free. */
+export interface DiskCheckOptions {
+  minFreeBytes?: number;
+  /** From 0 to 1. */
+  minFreeRatio?: number;
+}
+
+const optionsRule = shape({ minFreeBytes: optional(integer(0)), minFreeRatio: optional(ratio) });
+
+/**
+ * Passes while the file system that holds `path` has room for an unprivileged process.
+ *
+ * @example
+ * diskCheck("/data", { minFreeBytes: 2 ** 30 });
+ */
+export function diskCheck(path: string, options?: DiskCheckOptions): Checker {
+  printableName(path, "diskCheck path");
+  const given = optionsRule(options, "diskCheck options");
+  const { minFreeBytes = 0, minFreeRatio = given.minFreeBytes === undefined ? 0.05 : 0 } = given;
+  return uncancellable(`statfs of ${path}`, async () => {
+    const { bavail, blocks, bsize } = await statfs(path);
+    if (bavail * bsize < minFreeBytes) {
+      throw new Error(
+        `${path} has ${mebibytes(bavail * bsize)} free; the minimum is ${mebibytes(minFreeBytes)}`,
+      );
+    }
+    if (bavail / blocks < minFreeRatio) {
+      throw new Error(
+        `${path} has ${percent(bavail / blocks)} free; the minimum is ${percent(minFreeRatio)}`,
+      );
+    }
+  });
+}

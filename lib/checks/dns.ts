@@ -1,0 +1,17 @@
+import dns from "node:dns/promises";
+import type { Checker } from "../core/types.js";
+import { hostRule } from "../http/client-options.js";
+import { uncancellable } from "./uncancellable.js";
+
+/**
+ * Passes if the name resolves as it would for a connection, with search domains and the hosts file.
+ *
+ * @example
+ * dnsCheck("billing.default.svc");
+ */
+export function dnsCheck(hostname: string): Checker {
+  const name = hostRule(hostname, "dnsCheck hostname");
+  return uncancellable(`lookup of ${name}`, async () => {
+    await dns.lookup(name);
+  });
+}

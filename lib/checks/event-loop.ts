@@ -1,0 +1,64 @@
+import { milliseconds, optional, shape } from "../core/options.js";
+import type { Checker } from "../core/types.js";
+
+/** Options of `eventLoopCheck()`. */
+export interface EventLoopCheckOptions {
+  /** Default 1000. */
+  maxDelayMs?: number;
+  /** How long a delay is held against the process. Default 10000. */
+  windowMs?: number;
+}
+
+const optionsRule = shape({
+  maxDelayMs: optional(milliseconds(), 1000),
+  windowMs: optional(milliseconds(), 10_000),
+});
+
+/** Remembers the last time that a timer was too late. `monitorEventLoopDelay` cannot say when that was. */
+class Sampler {
+  lastStall: { at: number; delayMs: number } | undefined;
+  readonly #maxDelayMs: number;
+  readonly #everyMs: number;
+  #sampledAt = performance.now();
+
+  constructor(maxDelayMs: number) {
+    this.#maxDelayMs = maxDelayMs;
+    // A stall reads up to one period short.
+    this.#everyMs = Math.max(maxDelayMs / 10, 5);
+    // Held weakly, so the timer ends when the check is dropped.
+    const self = new WeakRef(this);
+    const timer = setInterval(() => {
+      const sampler = self.deref();
+      if (sampler) sampler.sample();
+      else clearInterval(timer);
+    }, this.#everyMs).unref();
+  }
+
+  sample(): void {
+    const now = performance.now();
+    const delayMs = now - this.#sampledAt - this.#everyMs;
+    this.#sampledAt = now;
+    if (delayMs > this.#maxDelayMs) this.lastStall = { at: now, delayMs };
+  }
+}
+
+/**
+ * Fails for `windowMs` after the event loop was blocked for more than `maxDelayMs`.
+ *
+ * @example
+ * eventLoopCheck({ maxDelayMs: 500 });
+ */
+export function eventLoopCheck(options?: EventLoopCheckOptions): Checker {
+  const { maxDelayMs, windowMs } = optionsRule(options, "eventLoopCheck options");
+  const sampler = new Sampler(maxDelayMs);
+  return () => {
+    // A probe can be served after a stall and before the timer.
+    sampler.sample();
+    const { lastStall } = sampler;
+    if (lastStall && performance.now() - lastStall.at <= windowMs) {
+      throw new Error(
+        `the event loop was delayed by ${Math.round(lastStall.delayMs)} ms; the limit is ${maxDelayMs} ms`,
+      );
+    }
+  };
+}

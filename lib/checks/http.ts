@@ -1,0 +1,39 @@
+import { integer, oneOf, oneOrMany, optional, shape } from "../core/options.js";
+import type { Checker } from "../core/types.js";
+import { send } from "../http/client.js";
+import { headersRule, publicUrl, urlRule } from "../http/client-options.js";
+
+/** Options of `httpCheck()`. */
+export interface HttpCheckOptions {
+  /** Default GET. */
+  method?: "GET" | "HEAD";
+  headers?: Readonly<Record<string, string>>;
+  /** The statuses that pass. Default 200 to 299. */
+  status?: number | readonly number[];
+}
+
+const optionsRule = shape({
+  method: optional(oneOf(["GET", "HEAD"]), "GET"),
+  headers: headersRule,
+  status: optional(oneOrMany(integer(200, 599))),
+});
+
+/**
+ * Passes on the status of one request. It follows no redirect and reads no body.
+ *
+ * @example
+ * httpCheck("http://billing:8080/readyz");
+ */
+export function httpCheck(url: string | URL, options?: HttpCheckOptions): Checker {
+  const target = urlRule(url, "httpCheck url");
+  const { method, headers, status: expected } = optionsRule(options, "httpCheck options");
+  if (expected?.length === 0)
+    throw new TypeError("httpCheck options.status is empty; list a status, or leave it out");
+  return async ({ signal }) => {
+    const { status } = await send(target, { method, headers, signal });
+    if (expected ? expected.includes(status) : status >= 200 && status < 300) return;
+    throw new Error(
+      `${publicUrl(target)} gave status ${status}; expected ${expected?.join(" or ") ?? "200 to 299"}`,
+    );
+  };
+}

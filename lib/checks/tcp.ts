@@ -1,0 +1,26 @@
+import { once } from "node:events";
+import { connect } from "node:net";
+import { port, shape } from "../core/options.js";
+import type { Checker } from "../core/types.js";
+import { hostRule } from "../http/client-options.js";
+
+const addressRule = shape({ host: hostRule, port });
+
+/**
+ * Passes if a connection opens. The kernel accepts for a frozen server too, so prefer a real query.
+ *
+ * @example
+ * tcpCheck({ host: "smtp", port: 25 });
+ */
+export function tcpCheck(address: { host: string; port: number }): Checker {
+  const options = addressRule(address, "tcpCheck address");
+  return async ({ signal }) => {
+    signal.throwIfAborted();
+    const socket = connect(options);
+    try {
+      await once(socket, "connect", { signal });
+    } finally {
+      socket.destroy();
+    }
+  };
+}

@@ -1,0 +1,2 @@
+export { HttpProber } from "./prober.js";
+export type { HttpProberOptions, Target, TargetChange, TargetState } from "./types.js";

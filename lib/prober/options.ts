@@ -1,0 +1,68 @@
+import { loggerRule } from "../core/log.js";
+import {
+  boolean,
+  integer,
+  listOf,
+  milliseconds,
+  oneOf,
+  optional,
+  port,
+  type Rule,
+  ratio,
+  shape,
+  text,
+} from "../core/options.js";
+import { headersRule, hostAndPort, hostRule } from "../http/client-options.js";
+
+const targetRule = shape({
+  host: hostRule,
+  port,
+  marked: optional(boolean, false),
+  healthy: optional(boolean),
+});
+
+export type TargetSettings = ReturnType<typeof targetRule>;
+
+/** By address, however it is spelled. */
+export const targetsRule: Rule<Map<string, TargetSettings>> = (value, label) => {
+  const targets = new Map<string, TargetSettings>();
+  for (const target of listOf(targetRule)(value, label)) {
+    const address = hostAndPort(target.host, target.port);
+    const key = new URL(`http://${address}`).host;
+    const twin = targets.get(key) ?? target;
+    if (twin.marked !== target.marked || twin.healthy !== target.healthy) {
+      throw new TypeError(`${label} has ${address} twice, with different settings; keep one`);
+    }
+    targets.set(key, twin);
+  }
+  return targets;
+};
+
+const boundsRule = shape({
+  minMs: optional(milliseconds(), 500),
+  maxMs: optional(milliseconds(), 5000),
+  factor: optional(ratio, 0.85),
+});
+
+export type IntervalBounds = ReturnType<typeof boundsRule>;
+
+const intervalRule: Rule<IntervalBounds> = (value, label) => {
+  const bounds = boundsRule(value, label);
+  if (bounds.minMs <= bounds.maxMs) return bounds;
+  throw new TypeError(`${label}.minMs (${bounds.minMs}) must not be more than maxMs (${bounds.maxMs})`);
+};
+
+export const optionsRule = shape({
+  targets: targetsRule,
+  // "//host" would name another host to anything that resolves the path as a URL.
+  path: text('a path with one leading slash and no space, such as "/readyz"', /^\/(?!\/)[^\s\\#\p{Cc}]*$/u),
+  headers: headersRule,
+  checkPort: optional(port),
+  protocol: optional(oneOf(["http", "https"]), "http"),
+  timeoutMs: optional(milliseconds(), 500),
+  checkTimes: optional(integer(1), 3),
+  interval: intervalRule,
+  logger: loggerRule,
+});
+
+export type Settings = ReturnType<typeof optionsRule>;

@@ -1,0 +1,48 @@
+import type { Logger } from "../core/log.js";
+
+/** An upstream instance to watch. */
+export interface Target {
+  host: string;
+  port: number;
+  /** A marked target is not probed, and keeps its state. */
+  marked?: boolean;
+  /** The starting state. Without it, the target is unhealthy until its first probe, which sets it directly. */
+  healthy?: boolean;
+}
+
+/** Options of `new HttpProber()`. */
+export interface HttpProberOptions {
+  targets: readonly Target[];
+  /** Starts with one slash, and may have a query. */
+  path: string;
+  headers?: Readonly<Record<string, string>>;
+  /** The port to probe, if it is not each target's own. */
+  checkPort?: number;
+  /** Default `"http"`. */
+  protocol?: "http" | "https";
+  /** Deadline from the start of a probe to its reply's headers. Default 500. */
+  timeoutMs?: number;
+  /** Consecutive results that flip a state. Default 3. */
+  checkTimes?: number;
+  /** Defaults: 500, 5000 and 0.85. */
+  interval?: { minMs?: number; maxMs?: number; factor?: number };
+  logger?: Logger | false;
+}
+
+/** What the prober knows of a target. */
+export interface TargetState {
+  readonly host: string;
+  readonly port: number;
+  readonly healthy: boolean;
+  readonly marked: boolean;
+  /** What came of the last probe. */
+  readonly reason: string;
+  /** The current gap between probes. */
+  readonly intervalMs: number;
+}
+
+/** A target's state was first set, or flipped. */
+export interface TargetChange extends TargetState {
+  /** Undefined if the target had no starting state. */
+  readonly previous: boolean | undefined;
+}

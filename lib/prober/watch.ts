@@ -1,0 +1,91 @@
+import { Thresholds } from "../core/policies/thresholds.js";
+import { hostAndPort } from "../http/client-options.js";
+import { Interval } from "./interval.js";
+import type { Settings, TargetSettings } from "./options.js";
+import { type Outcome, probe } from "./outcome.js";
+import type { Pacer } from "./pacer.js";
+import type { TargetChange, TargetState } from "./types.js";
+
+export interface WatchHost {
+  readonly settings: Settings;
+  readonly pacer: Pacer;
+  isEnabled(): boolean;
+  changed(change: TargetChange): void;
+}
+
+/** One target: its state, its interval and its timer. */
+export class Watch {
+  marked: boolean;
+
+  readonly #target: TargetSettings;
+  readonly #host: WatchHost;
+  readonly #url: URL;
+  readonly #interval: Interval;
+  readonly #thresholds: Thresholds;
+  #healthy: boolean | undefined;
+  #reason = "not probed yet";
+  #timer: NodeJS.Timeout | undefined;
+  /** Set while the watch runs. */
+  #running: AbortController | undefined;
+  #isProbing = false;
+
+  constructor(target: TargetSettings, host: WatchHost) {
+    const { protocol, checkPort = target.port, path, interval, checkTimes } = host.settings;
+    this.marked = target.marked;
+    this.#target = target;
+    this.#host = host;
+    this.#url = new URL(`${protocol}://${hostAndPort(target.host, checkPort)}${path}`);
+    this.#interval = new Interval(interval);
+    this.#thresholds = new Thresholds(checkTimes, checkTimes, target.healthy);
+    this.#healthy = target.healthy;
+  }
+
+  get state(): TargetState {
+    const { host, port } = this.#target;
+    const healthy = this.#healthy ?? false;
+    return { host, port, healthy, marked: this.marked, reason: this.#reason, intervalMs: this.#interval.ms };
+  }
+
+  start(): void {
+    if (this.#running) return;
+    this.#running = new AbortController();
+    this.#host.pacer.add(this.#round);
+  }
+
+  stop(): void {
+    this.#host.pacer.remove(this.#round);
+    clearTimeout(this.#timer);
+    this.#running?.abort();
+    this.#running = undefined;
+    this.#isProbing = false;
+  }
+
+  get #isFrozen(): boolean {
+    return this.marked || !this.#host.isEnabled();
+  }
+
+  readonly #round = async (): Promise<void> => {
+    const { signal } = this.#running as AbortController;
+    // As in Nacos, the next round is booked now, so a result changes the gap after the next probe.
+    this.#timer = setTimeout(() => this.#host.pacer.add(this.#round), this.#interval.ms);
+    if (this.#isFrozen) return;
+    if (this.#isProbing) {
+      this.#interval.adapt("busy");
+      return;
+    }
+    this.#isProbing = true;
+    const outcome = await probe(this.#url, this.#host.settings, signal);
+    if (signal.aborted) return;
+    this.#isProbing = false;
+    if (!this.#isFrozen) this.#record(outcome);
+  };
+
+  #record({ kind, reason, elapsedMs }: Outcome): void {
+    this.#reason = reason;
+    if (kind === "local") return;
+    this.#interval.adapt(kind, elapsedMs);
+    const previous = this.#healthy;
+    this.#healthy = this.#thresholds.record(kind === "ok", kind === "down");
+    if (this.#healthy !== previous) this.#host.changed({ ...this.state, previous });
+  }
+}
