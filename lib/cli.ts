@@ -1,0 +1,71 @@
+#!/usr/bin/env node
+import { parseArgs } from "node:util";
+import { withDeadline } from "./core/deadline.js";
+import { describeError } from "./core/errors.js";
+import { maskPasswords } from "./core/mask.js";
+import { milliseconds, refuse } from "./core/options.js";
+import { send } from "./http/client.js";
+import { headersRule, urlRule } from "./http/client-options.js";
+
+const USAGE = `Usage: kube-healthz probe URL [options]
+
+Sends one GET and prints the reply. Exits 0 for a status from 200 to 399, and 1 otherwise.
+
+Options:
+  -t, --timeout TIME         Give up after this long, such as 500ms or 2s (default 1s)
+  -H, --header "NAME: TEXT"  Send this header; repeat it for more
+  -h, --help                 Show this text`;
+
+// As much as the kubelet reads.
+const MAX_BODY_BYTES = 10 * 1024;
+
+async function main(): Promise<void> {
+  const { values, positionals } = parseArgs({
+    allowPositionals: true,
+    options: {
+      timeout: { type: "string", short: "t", default: "1s" },
+      header: { type: "string", short: "H", multiple: true, default: [] },
+      help: { type: "boolean", short: "h" },
+    },
+  });
+  if (values.help) return console.log(USAGE);
+  const [command, address, ...extra] = positionals;
+  if (command !== "probe" || !address || extra.length > 0)
+    throw new Error(`expected "probe" and one URL\n\n${USAGE}`);
+
+  const url = urlRule(address.includes("://") ? address : `http://${address.trim()}`, "the URL");
+  const headers = parseHeaders(values.header);
+  const read = { maxBytes: MAX_BODY_BYTES, overflow: "truncate" } as const;
+  const { status, body } = await withDeadline(parseTime(values.timeout), (signal) =>
+    send(url, { headers, signal, read }),
+  );
+  // The reply is text, not commands for a terminal.
+  if (body)
+    console.log(
+      maskPasswords(body)
+        .replace(/[^\P{Cc}\n\t]/gu, "")
+        .trimEnd(),
+    );
+  if (status < 200 || status >= 400) throw new Error(`HTTP status ${status}`);
+}
+
+function parseTime(text: string): number {
+  const [, amount, unit] = /^\s*(\d*\.?\d+)\s*(ms|s)?\s*$/i.exec(text) ?? [];
+  // A bare number is milliseconds, but a small one is more likely meant as curl's seconds.
+  if (!amount || (!unit && Number(amount) < 100))
+    refuse("--timeout", "a time with a unit, such as 500ms or 2s", text);
+  return milliseconds()(Number(amount) * (unit?.toLowerCase() === "s" ? 1000 : 1), "--timeout");
+}
+
+function parseHeaders(lines: readonly string[]): Record<string, string> {
+  const entries = lines.map((line) => /^([^:]+):(.*)$/s.exec(line)?.slice(1));
+  if (entries.includes(undefined)) throw new Error('--header must look like "Name: text"');
+  const headers = Object.fromEntries(entries as string[][]);
+  if (Object.keys(headers).length < lines.length) throw new Error("--header has one name twice; keep one");
+  return headersRule(headers, "--header");
+}
+
+main().catch((error: unknown) => {
+  // Exits outright, as a stuck DNS lookup would hold the process past its timeout.
+  process.stderr.write(`kube-healthz: ${describeError(error)}\n`, () => process.exit(1));
+});

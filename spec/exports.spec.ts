@@ -1,0 +1,66 @@
+import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { expect, test } from "vitest";
+import { fromRoot, node } from "./support/index.js";
+
+// Each name here is a promise kept for good.
+const ENTRY_POINTS = {
+  "": {
+    values: "Handler createHealth ping",
+    types: `Check CheckChange CheckContext CheckPolicy CheckResult Checker Checks FetchHandler HandlerOptions Health
+      HealthOptions Logger Middleware Report ShutdownController ShutdownHook ShutdownOptions Status`,
+  },
+  "/checks": {
+    values: "diskCheck dnsCheck eventLoopCheck heartbeatCheck httpCheck memoryCheck tcpCheck",
+    types: "DiskCheckOptions EventLoopCheckOptions HeartbeatChecker HttpCheckOptions MemoryCheckOptions",
+  },
+  "/eureka": {
+    values:
+      "CallbackBridge EurekaClient EurekaHealthCheckHandler aggregateStatus replicaStatus toInstanceStatus",
+    types: `EurekaClientOptions EurekaHealthCheckOptions HealthCheckHandler InstanceOptions InstanceStatus
+      RegisteredInstance ReplicaStatus ReplicaStatusOptions`,
+  },
+  "/prober": { values: "HttpProber", types: "HttpProberOptions Target TargetChange TargetState" },
+  "/prometheus": { values: "registerMetrics", types: "MetricsOptions" },
+};
+
+const words = (text) => new Set(text.match(/\w+/g));
+const require = createRequire(import.meta.url);
+
+test.each(Object.entries(ENTRY_POINTS))(
+  "kube-healthz%s exports what it promises, and no more",
+  async (entry, { values, types }) => {
+    expect(new Set(Object.keys(await import(fromRoot(`lib${entry}/index.ts`))))).toEqual(words(values));
+    expect(new Set(Object.keys(require(`kube-healthz${entry}`)))).toEqual(words(values));
+    const declarations = readFileSync(fromRoot(`dist/esm${entry}/index.d.ts`), "utf8");
+    const declared = declarations
+      .match(/\{[^}]*\}/g)
+      .join()
+      .replaceAll("type ", "");
+    expect(words(declared)).toEqual(words(`${values} ${types}`));
+  },
+);
+
+test.each(Object.keys(ENTRY_POINTS))(
+  "kube-healthz%s loads no other entry point's features",
+  async (entry) => {
+    const program = node(["-p", `require("kube-healthz${entry}"); Object.keys(require.cache).join("\\n")`]);
+    await program.exited;
+    const folders = new Set(program.output.match(/(?<=dist.cjs.)\w+(?=[\\/])/g));
+    expect(folders).toEqual(new Set(["core", "http", entry.slice(1) || "lifecycle"]));
+    expect(program.output.includes("node_modules")).toBe(entry === "/prometheus");
+  },
+);
+
+test("a Handler from one copy of the package works with the other's entry points", async () => {
+  const { Handler } = require("kube-healthz");
+  const { EurekaClient } = require("kube-healthz/eureka");
+  const { EurekaHealthCheckHandler } = await import("kube-healthz/eureka");
+  const client = new EurekaClient({
+    serviceUrls: "http://127.0.0.1:1",
+    instance: { app: "a", port: 1 },
+    logger: false,
+  });
+  const handler = new Handler({ logger: false, checks: { registry: client.checker() } });
+  expect(await new EurekaHealthCheckHandler(handler).getStatus()).toBe("UP");
+});
