@@ -3,7 +3,7 @@ import { toError } from "../core/errors.js";
 import type { Log } from "../core/log.js";
 import type { Cluster, EurekaRequest } from "./cluster.js";
 import type { InstanceDocument } from "./instance.js";
-import { type Claim, cancel, heartbeat, register } from "./protocol.js";
+import { type Claim, cancel, heartbeat, isListedAsUp, register } from "./protocol.js";
 import type { InstanceStatus } from "./status.js";
 
 const FIRST_RETRY_MS = 1000;
@@ -78,16 +78,25 @@ export class Lease {
   }
 
   async #tellRegistry(): Promise<void> {
-    const ask = (request: EurekaRequest<boolean>) =>
-      this.#cluster.request(request, undefined, this.#ending.signal);
     if (this.#accepted && this.#accepted === this.#claim) {
-      if (await ask(heartbeat(this.#instance, this.#accepted))) return;
+      if (await this.#renew(this.#accepted)) return;
       this.#accepted = undefined;
       this.#newClaim(this.#claim.status);
     }
     const claim = this.#claim as Claim;
-    await ask(register(this.#instance, claim));
+    await this.#ask(register(this.#instance, claim));
     this.#accepted = claim;
+  }
+
+  /** Gives false if the registry has lost the claim. */
+  async #renew(claim: Claim): Promise<boolean> {
+    if (!(await this.#ask(heartbeat(this.#instance, claim)))) return false;
+    // Clearing an override with `?value=UP` sets UP whatever we claimed, and no heartbeat corrects that.
+    return claim.status === "UP" || !(await this.#ask(isListedAsUp(this.#instance)).catch(() => false));
+  }
+
+  #ask(request: EurekaRequest<boolean>): Promise<boolean> {
+    return this.#cluster.request(request, undefined, this.#ending.signal);
   }
 
   /** Returns the time until the next request. */

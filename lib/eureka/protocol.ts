@@ -1,3 +1,4 @@
+import { guarded } from "../core/errors.js";
 import type { OutboundReply } from "../http/client.js";
 import type { EurekaRequest } from "./cluster.js";
 import type { InstanceDocument } from "./instance.js";
@@ -36,6 +37,12 @@ export function register(instance: InstanceDocument, { status, timestamp }: Clai
 export function heartbeat(instance: InstanceDocument, { status, timestamp }: Claim): EurekaRequest<boolean> {
   const query = `status=${status}&lastDirtyTimestamp=${timestamp}`;
   return { method: "PUT", path: `${pathOf(instance)}?${query}`, mayBeMissing: true, parse: wasFound };
+}
+
+/** Whether the registry sends traffic to this instance. */
+export function isListedAsUp(instance: InstanceDocument): EurekaRequest<boolean> {
+  const parse = (reply: OutboundReply) => guarded(() => JSON.parse(reply.body).instance.status) === "UP";
+  return { method: "GET", path: pathOf(instance), mayBeMissing: true, parse };
 }
 
 export function cancel(instance: InstanceDocument): EurekaRequest<boolean> {

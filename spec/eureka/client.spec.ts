@@ -146,6 +146,18 @@ describe("health", () => {
     await until(() => fake.instances.get(ID).status === "DOWN");
   });
 
+  test("a registry that lists a DOWN instance as UP is corrected, but an override is left alone", async () => {
+    const fake = await fakeEureka();
+    await eurekaClient(fake.url, { health: new CallbackBridge(() => false) }).start();
+    await beats(fake, 1);
+    fake.instances.set(ID, { status: "OUT_OF_SERVICE" });
+    await beats(fake, 3);
+    expect(fake.writes()).toEqual(["DOWN"]);
+    fake.instances.set(ID, { status: "UP" });
+    await beats(fake, 3);
+    expect(fake.writes()).toEqual(["DOWN", "DOWN"]);
+  });
+
   test("the client's own checker follows it, and does not feed back", async () => {
     const fake = await fakeEureka();
     const db = vi.fn(() => false);

@@ -16,6 +16,7 @@ export async function fakeEureka({ secure = false } = {}) {
     }
     if (method === "PUT") return res.writeHead(fake.instances.has(id) ? 200 : 404).end();
     if (method === "DELETE") return res.writeHead(fake.instances.delete(id) ? 200 : 404).end();
+    if (id) return res.end(JSON.stringify({ instance: fake.instances.get(id) }));
     const instance = [...fake.instances.values()].filter((each) => each.app === app);
     if (instance.length === 0) return res.writeHead(404).end();
     return res
