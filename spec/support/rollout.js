@@ -71,5 +71,6 @@ export function balancer(ports, latencyMs = 0) {
     ready = ports.filter((_port, index) => statuses[index] === 200);
   };
   const timer = setInterval(() => void poll(), 100).unref();
-  return server.on("close", () => clearInterval(timer));
+  server.on("close", () => clearInterval(timer));
+  return Object.assign(server, { ready: () => ready });
 }

@@ -1,0 +1,179 @@
+import { createHealth } from "kube-healthz";
+import { EurekaHealthCheckHandler, replicaStatus } from "kube-healthz/eureka";
+import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
+import { eurekaClient, instance } from "../support/eureka-client.js";
+import { freePort, get, node, sleep, until } from "../support/index.js";
+import { buildEureka, startEureka } from "../support/real-servers.js";
+
+const urlOn = async (host) => `http://${host}:${await freePort(host)}/eureka/`;
+const eventually = (condition) => until(condition, 90_000, 100);
+
+function call(base, path, method = "GET", accept = "application/json") {
+  const { hostname, port, pathname } = new URL(base);
+  return get(port, pathname + path, { host: hostname, method, headers: { accept } });
+}
+
+/** From the route that the server does not cache. */
+async function statusOn(base, id) {
+  const { status, body } = await call(base, `instances/${encodeURIComponent(id)}`);
+  return status === 404 ? "absent" : JSON.parse(body).instance.status;
+}
+
+const shows = (base, id, status) => eventually(async () => (await statusOn(base, id)) === status);
+
+async function register(urls, instanceId, options = {}) {
+  const db = vi.fn(() => true);
+  const health = createHealth({ logger: false, readiness: { db }, ...options });
+  const client = eurekaClient(urls, {
+    instance: { ...instance, instanceId, metadata: { zone: "é" } },
+    health: new EurekaHealthCheckHandler(health.readiness),
+    // Nodes replicate a heartbeat once it has waited 500 ms, and each new one starts that wait again.
+    heartbeatMs: Array.isArray(urls) ? 1000 : 200,
+    healthCheckMs: 50,
+  });
+  await client.start();
+  return { client, db };
+}
+
+beforeAll(buildEureka);
+
+describe("one node", () => {
+  let url = "";
+  let server = { stop() {} };
+  beforeAll(async () => {
+    url = await urlOn("127.0.0.1");
+    server = await startEureka(url);
+  });
+  afterAll(() => server.stop());
+
+  test("shows STARTING, UP, DOWN and UP as the checks change", async () => {
+    const warm = vi.fn(() => false);
+    const { client, db } = await register(url, "cycle", { startup: { warm } });
+    await shows(url, "cycle", "STARTING");
+    warm.mockReturnValue(true);
+    await shows(url, "cycle", "UP");
+    db.mockReturnValue(false);
+    await shows(url, "cycle", "DOWN");
+    db.mockReturnValue(true);
+    await shows(url, "cycle", "UP");
+    expect(await client.instances("orders")).toEqual([
+      {
+        instanceId: "cycle",
+        app: "ORDERS",
+        hostName: "web-1",
+        ipAddr: "127.0.0.1",
+        status: "UP",
+        port: 8080,
+        metadata: { zone: "é" },
+      },
+    ]);
+    expect(await client.instances("nobody")).toEqual([]);
+  });
+
+  test("keeps an operator's OUT_OF_SERVICE through heartbeats and changes, until it is cleared", async () => {
+    const { db } = await register(url, "held");
+    await shows(url, "held", "UP");
+    expect((await call(url, "apps/ORDERS/held/status?value=OUT_OF_SERVICE", "PUT")).status).toBe(200);
+    await sleep(1000);
+    expect(await statusOn(url, "held")).toBe("OUT_OF_SERVICE");
+    db.mockReturnValue(false);
+    await shows(url, "held", "DOWN");
+    db.mockReturnValue(true);
+    await shows(url, "held", "OUT_OF_SERVICE");
+    await sleep(1000);
+    expect(await statusOn(url, "held")).toBe("OUT_OF_SERVICE");
+    await call(url, "apps/ORDERS/held/status", "DELETE");
+    await shows(url, "held", "UP");
+  });
+
+  test("is put right when an operator's clearing claims UP for an instance that is DOWN", async () => {
+    const { db } = await register(url, "cleared");
+    await shows(url, "cleared", "UP");
+    await call(url, "apps/ORDERS/cleared/status?value=OUT_OF_SERVICE", "PUT");
+    db.mockReturnValue(false);
+    await shows(url, "cleared", "DOWN");
+    await call(url, "apps/ORDERS/cleared/status?value=UP", "DELETE");
+    expect(await shows(url, "cleared", "DOWN")).toBe(true);
+  });
+
+  test.each(["web-1:orders:8080", "é ?#+&=@[::1]"])("renews and cancels the id %j", async (id) => {
+    const { client } = await register(url, id);
+    const lease = async () =>
+      JSON.parse((await call(url, `instances/${encodeURIComponent(id)}`)).body).instance.leaseInfo;
+    const first = await eventually(lease);
+    await eventually(async () => (await lease()).lastRenewalTimestamp > first.lastRenewalTimestamp);
+    expect((await lease()).registrationTimestamp).toBe(first.registrationTimestamp);
+    await client.stop();
+    expect(await statusOn(url, id)).toBe("absent");
+  });
+
+  test("loses the example service on SIGTERM", async () => {
+    const example = node(["examples/eureka.js"], { PORT: "0", EUREKA_URL: url });
+    const id = `127.0.0.1:example:${(await example.printed(/Listening on .*:(\d+)\n/))[1]}`;
+    await shows(url, id, "UP");
+    expect([await example.stop("SIGTERM"), await statusOn(url, id)]).toEqual([0, "absent"]);
+  });
+
+  test("gets the instance back after its own restart", async () => {
+    const { client } = await register(url, "returns");
+    await shows(url, "returns", "UP");
+    await server.stop();
+    server = await startEureka(url);
+    await shows(url, "returns", "UP");
+    expect(client.lines.filter(({ level }) => level === "warn")).toHaveLength(1);
+  });
+});
+
+describe("three nodes", () => {
+  let urls = [];
+  const servers = [];
+  beforeAll(async () => {
+    urls = await Promise.all(["127.0.0.1", "127.0.0.2", "127.0.0.3"].map(urlOn));
+    const starts = urls.map(async (url, index) => {
+      servers[index] = await startEureka(url, urls.join());
+    });
+    await Promise.allSettled(starts);
+    await Promise.all(starts);
+  });
+  afterAll(() => Promise.all(servers.map((server) => server.stop())));
+
+  /** The server's own three lists, which it shuffles. */
+  async function listsOn(url) {
+    const { body } = await call(url, "status", "GET", "application/xml");
+    const list = (name) =>
+      new RegExp(`<${name}-replicas>([^<]*)`).exec(body)[1].split(/[, ]+/).filter(Boolean).sort();
+    return { registered: list("registered"), available: list("available"), unavailable: list("unavailable") };
+  }
+
+  async function expectReplicas(self, expected) {
+    const options = { serviceUrls: urls.join(" , "), self, appName: "eureka" };
+    const lists = await Promise.all([
+      listsOn(self),
+      replicaStatus(options),
+      replicaStatus({ ...options, useIp: true }),
+    ]);
+    expect(lists).toEqual([expected, expected, expected]);
+  }
+
+  test("replicate the instance, and carry it on when its node is killed", async () => {
+    const [first, second, third] = urls;
+    for (const url of urls) await eventually(async () => (await listsOn(url)).available.length === 2);
+    const { client, db } = await register(urls, "roams");
+    for (const url of urls) await shows(url, "roams", "UP");
+    const allUp = { registered: [first, third], available: [first, third], unavailable: [] };
+    await expectReplicas(second, allUp);
+
+    await servers[0].stop();
+    await expectReplicas(second, allUp);
+    await eventually(async () => (await listsOn(second)).unavailable.length === 1);
+    await expectReplicas(second, { registered: [first, third], available: [third], unavailable: [first] });
+
+    // Its lease is shorter than the dead node's, so only heartbeats can have kept it.
+    expect([await statusOn(second, "roams"), await statusOn(third, "roams")]).toEqual(["UP", "UP"]);
+    expect(client.lines.filter(({ level }) => level === "warn")).toEqual([]);
+    db.mockReturnValue(false);
+    await shows(third, "roams", "DOWN");
+    await client.stop();
+    for (const url of [second, third]) await shows(url, "roams", "absent");
+  });
+});

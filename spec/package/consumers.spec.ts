@@ -1,0 +1,146 @@
+import { cpSync, existsSync } from "node:fs";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { createProject, pack, REPOSITORY, runIn } from "../support/consumer.js";
+import { scratchFolder } from "../support/real-servers.js";
+
+const folder = scratchFolder();
+const project = (name, packages, files) => createProject(join(folder.path, name), packages, files);
+const tool = (name) => join(REPOSITORY, "node_modules", ".bin", name);
+let tarball = "";
+
+beforeAll(() => {
+  tarball = pack(folder.path);
+});
+afterAll(folder.remove);
+
+const REPLY = "[+]memory ok\n[+]shutdown ok\nreadyz check passed\n";
+
+/** The body of an async function that serves one probe, shuts down, and returns the reply. */
+const probeOnce = (load, server) => `
+  const { createHealth } = ${load}("kube-healthz");
+  const { memoryCheck } = ${load}("kube-healthz/checks");
+  ${load}("kube-healthz/eureka");
+  ${load}("kube-healthz/prober");
+  const health = createHealth({ readiness: { memory: memoryCheck({ maxRssRatio: 1 }) } });
+  const server = ${server}.listen(0, "127.0.0.1");
+  const { shutdown } = health.gracefulShutdown(server);
+  await new Promise((resolve) => server.once("listening", resolve));
+  const reply = await (await fetch("http://127.0.0.1:" + server.address().port + "/readyz?verbose")).text();
+  await shutdown();
+  return reply;`;
+
+const BARE_SERVER = 'process.getBuiltinModule("http").createServer(health.middleware())';
+const programs = (server) => ({
+  "main.mjs": `(async () => { ${probeOnce("await import", server("(await import('express')).default"))} })().then(console.log);`,
+  "main.cjs": `(async () => { ${probeOnce("require", server("require('express')"))} })().then(console.log);`,
+});
+
+function expectProbesAnswered(exec) {
+  for (const file of ["main.mjs", "main.cjs"]) {
+    const output = exec(process.execPath, file);
+    expect(output).toContain(REPLY);
+    expect(output).toContain('"msg":"shutdown finished"');
+  }
+}
+
+test("publint and attw find nothing", () => {
+  expect(runIn(REPOSITORY, tool("publint"), "run", tarball, "--strict")).toContain("All good");
+  expect(runIn(REPOSITORY, tool("attw"), tarball)).toContain("No problems found");
+});
+
+test("ESM, CommonJS and the command work with no optional peer", () => {
+  const exec = project(
+    "bare",
+    [tarball],
+    programs(() => BARE_SERVER),
+  );
+  expectProbesAnswered(exec);
+  expect(exec("node_modules/.bin/kube-healthz", "--help")).toContain("Usage: kube-healthz probe URL");
+  expect(
+    ["express", "prom-client"].filter((peer) => existsSync(join(folder.path, "bare/node_modules", peer))),
+  ).toEqual([]);
+});
+
+test.each([4, 5])("Express %i", (major) => {
+  const files = programs((express) => `${express}().use(health.middleware())`);
+  expectProbesAnswered(project(`express${major}`, [tarball, `express@${major}`], files));
+});
+
+test("Jest, with no transform", () => {
+  const source = `test("probes", async () => {
+    const reply = await (async () => { ${probeOnce("require", BARE_SERVER)} })();
+    expect(reply).toBe(${JSON.stringify(REPLY)});
+  });`;
+  const exec = project("jest", [tarball, "jest@30"], {
+    "package.json": '{ "jest": { "transform": {} } }',
+    "a.test.js": source,
+  });
+  expect(exec("node_modules/.bin/jest", "--json")).toContain('"numPassedTests":1');
+});
+
+test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and CommonJS", (major) => {
+  const source = `import express from "express";
+    import pino from "pino";
+    import { Registry } from "prom-client";
+    import { type Checker, createHealth, Handler } from "kube-healthz";
+    import { httpCheck } from "kube-healthz/checks";
+    import { EurekaClient, EurekaHealthCheckHandler } from "kube-healthz/eureka";
+    import { HttpProber } from "kube-healthz/prober";
+    import { registerMetrics } from "kube-healthz/prometheus";
+    const api: Checker = httpCheck("http://api/");
+    const upstreams = new HttpProber({ targets: [], path: "/" }).checker();
+    const health = createHealth({ logger: pino(), readiness: { api, upstreams, own: ({ signal }) => signal.aborted } });
+    const eureka = new EurekaClient({ serviceUrls: [], instance: { app: "a", port: 1 }, health: new EurekaHealthCheckHandler(health.readiness) });
+    health.gracefulShutdown(express().use(health.middleware()).listen(1), { onDrain: [() => eureka.stop()] });
+    registerMetrics(health, { registry: new Registry() });
+    // @ts-expect-error A promise is not a check.
+    new Handler({ checks: { db: Promise.resolve() } });`;
+  const packages = [
+    tarball,
+    `typescript@${major}`,
+    "@types/node@20",
+    "express@5",
+    "@types/express@5",
+    "prom-client@15",
+  ];
+  const exec = project(`typescript${major}`, packages, { "a.mts": source, "b.cts": source });
+  for (const module of ["nodenext", "node16"]) {
+    expect(
+      exec(
+        "node_modules/.bin/tsc",
+        "--strict",
+        "--noEmit",
+        "--types",
+        "node",
+        "--module",
+        module,
+        "a.mts",
+        "b.cts",
+      ),
+    ).toBe("");
+  }
+});
+
+test("a git URL builds itself on install", () => {
+  // A repository of the working tree, so that uncommitted work is tested too.
+  const clone = join(folder.path, "clone");
+  const files = runIn(REPOSITORY, "git", "ls-files", "--cached", "--others", "--exclude-standard")
+    .trim()
+    .split("\n");
+  for (const file of files.filter((each) => existsSync(join(REPOSITORY, each))))
+    cpSync(join(REPOSITORY, file), join(clone, file));
+  const git = (...args) =>
+    runIn(clone, "git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", ...args);
+  git("init");
+  git("add", ".");
+  git("commit", "--no-gpg-sign", "-m", "Test");
+  expectProbesAnswered(
+    project(
+      "git",
+      [`git+${pathToFileURL(clone).href}`],
+      programs(() => BARE_SERVER),
+    ),
+  );
+});

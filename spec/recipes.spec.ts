@@ -1,0 +1,36 @@
+import { expect, test } from "vitest";
+import { codeBlocks } from "./support/docs.js";
+import { freePort, get, script, statusOf, until } from "./support/index.js";
+
+const NEST_MODULE = `import { Controller, Get, Module } from "@nestjs/common";
+  class Home { hello() { return "Hello"; } }
+  Get()(Home.prototype, "hello", Object.getOwnPropertyDescriptor(Home.prototype, "hello"));
+  Controller()(Home);
+  class AppModule {}
+  Module({ controllers: [Home] })(AppModule);`;
+
+test.each(codeBlocks("docs/servers.md", "ts"))(
+  "the recipe for $heading serves probes and drains",
+  async ({ heading, code }) => {
+    const port = await freePort();
+    const program = script(`import { createHealth } from "kube-healthz";
+    import pino from "pino";
+    const [port, host, logger] = [${port}, "127.0.0.1", pino()];
+    const health = createHealth({ logger, readiness: { db: () => false } });
+    ${heading === "NestJS" ? NEST_MODULE : ""}
+    ${code}`);
+
+    await until(async () => (await get(port, "/")).body === "Hello", 20_000);
+    expect(await get(port, "/readyz")).toMatchObject({
+      status: 500,
+      body: "[-]db failed: reason withheld\n[+]shutdown ok\nreadyz check failed\n",
+      headers: { "content-type": "text/plain; charset=utf-8" },
+    });
+    for (const path of ["/readyz?exclude=db", "/readyz/shutdown", "/healthz", "/livez/ping", "/startupz"]) {
+      expect(await statusOf(port, path)).toBe(200);
+    }
+    expect(await program.stop("SIGTERM")).toBe(0);
+    const requestsLogged = program.logs().flatMap(({ req }) => req?.url ?? []);
+    expect(requestsLogged).toEqual(heading === "pino-http" ? ["/"] : []);
+  },
+);
