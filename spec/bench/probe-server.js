@@ -1,0 +1,68 @@
+// One server under measurement: a library, on a stack, with some checks.
+import { once } from "node:events";
+import http from "node:http";
+import { cpuMicros, serveParent } from "./tools.js";
+
+const { library, stack = "node:http", count = 1, kind = "plain", redisPort } = JSON.parse(process.argv[2]);
+
+let pings = 0;
+const redis = redisPort && new (await import("ioredis")).Redis(redisPort, "127.0.0.1");
+const makeCheck = {
+  plain: () => async () => {},
+  background: () => ({ check: async () => {}, intervalMs: 1000 }),
+  signal:
+    () =>
+    async ({ signal }) =>
+      signal.throwIfAborted(),
+  redis: () => async () => {
+    pings++;
+    await redis.ping();
+  },
+}[kind];
+const checks = Object.fromEntries(Array.from({ length: count }, (_, i) => [`check${i}`, makeCheck()]));
+
+const app = stack === "express" ? (await import("express")).default() : undefined;
+function serve(listener) {
+  return http.createServer(app ? app.use("/readyz", listener) : listener);
+}
+
+const libraries = {
+  bare: () =>
+    serve((_req, res) => {
+      res.writeHead(200, {
+        "Content-Type": "text/plain; charset=utf-8",
+        "Content-Length": "2",
+        "Cache-Control": "no-store",
+        "X-Content-Type-Options": "nosniff",
+      });
+      res.end("ok");
+    }),
+
+  async "kube-healthz"() {
+    const { Handler } = await import("kube-healthz");
+    return serve(new Handler({ checks }).middleware(app ? {} : { path: "/readyz" }));
+  },
+
+  // It takes one function for each path, and answers ahead of Express.
+  async terminus() {
+    const { createTerminus } = await import("@godaddy/terminus");
+    const all = Object.values(checks);
+    const readyz = async () => {
+      await Promise.all(all.map((check) => check()));
+    };
+    return createTerminus(http.createServer(app ?? (() => {})), { healthChecks: { "/readyz": readyz } });
+  },
+
+  async "health-connect"() {
+    const { default: health } = await import("@cloudnative/health-connect");
+    const checker = new health.HealthChecker();
+    for (const [name, check] of Object.entries(checks)) {
+      checker.registerReadinessCheck(new health.ReadinessCheck(name, check));
+    }
+    return serve(health.ReadinessEndpoint(checker));
+  },
+};
+
+const server = (await libraries[library]()).listen(0, "127.0.0.1");
+await once(server, "listening");
+serveParent({ port: server.address().port }, () => ({ cpu: cpuMicros(), pings }));
