@@ -38,9 +38,10 @@ export class Runner implements CallerOwner {
   readonly #passed: State;
   readonly #failingStatus: Status;
   readonly #inBackground: boolean;
-  readonly #cache: Cache;
-  readonly #thresholds: Thresholds;
-  readonly #stuckCalls = new StuckCalls();
+  // A check holds only the policies that it uses: each object that a probe touches is a miss in the CPU's cache.
+  readonly #thresholds: Thresholds | undefined;
+  #cache: Cache | undefined;
+  #stuckCalls: StuckCalls | undefined;
   #caller: Caller;
   // Most calls have one waiter, which then needs no list.
   #starter: Waiter | undefined;
@@ -55,8 +56,9 @@ export class Runner implements CallerOwner {
     this.#passed = { name, status: "pass" };
     this.#failingStatus = optional ? "warn" : "fail";
     this.#inBackground = intervalMs !== undefined;
-    this.#cache = new Cache(cacheMs);
-    this.#thresholds = new Thresholds(failureThreshold, successThreshold);
+    if (cacheMs > 0) this.#cache = new Cache(cacheMs);
+    if (failureThreshold > 1 || successThreshold > 1)
+      this.#thresholds = new Thresholds(failureThreshold, successThreshold);
     this.#caller = new Caller(check, this);
     if (intervalMs) this.stopBackground = repeatInBackground(intervalMs, () => this.#callInBackground());
   }
@@ -65,7 +67,7 @@ export class Runner implements CallerOwner {
   known(): State | undefined {
     if (this.#inBackground) return this.state ?? this.#failed(new Error("no result yet"));
     // Only the probe that starts a stuck check's retry waits for it.
-    const isRetrying = this.#stuckCalls.isStuck && this.#caller.isBusy;
+    const isRetrying = this.#stuckCalls?.isStuck && this.#caller.isBusy;
     return isRetrying || this.#isResting() ? this.state : undefined;
   }
 
@@ -88,9 +90,10 @@ export class Runner implements CallerOwner {
   callEnded(error: Error | undefined, durationMs: number | undefined, abandoned: boolean): void {
     if (abandoned) {
       this.#caller = new Caller(this.definition.check, this);
+      this.#stuckCalls ??= new StuckCalls();
       this.#stuckCalls.abandoned();
     } else {
-      this.#stuckCalls.settled(false);
+      this.#stuckCalls?.settled(false);
     }
 
     // Taken first, as a listener may start the next call.
@@ -108,11 +111,11 @@ export class Runner implements CallerOwner {
   }
 
   lateCallSettled(): void {
-    this.#stuckCalls.settled(true);
+    this.#stuckCalls?.settled(true);
   }
 
   #isResting(): boolean {
-    return this.#cache.isFresh || this.#stuckCalls.isPaused;
+    return this.#cache?.isFresh === true || this.#stuckCalls?.isPaused === true;
   }
 
   #callInBackground(): void {
@@ -126,17 +129,18 @@ export class Runner implements CallerOwner {
   }
 
   #record(error: Error | undefined, durationMs: number | undefined): State {
-    const passing = this.#thresholds.record(error === undefined);
+    const passed = error === undefined;
+    const passing = this.#thresholds?.record(passed) ?? passed;
     // Short of its success threshold, a check is still failing for its last reason.
     const reason = passing ? undefined : (error ?? this.state?.error);
     const state = reason ? this.#failed(reason) : this.#passed;
     this.state = durationMs === undefined ? state : { ...state, durationMs };
 
-    this.#cache.renew();
     if (passing && this.#host.stopsOncePassed) {
-      this.#cache.keepForever();
+      this.#cache = new Cache(Infinity);
       this.stopBackground();
     }
+    this.#cache?.renew();
     return this.state;
   }
 }

@@ -8,14 +8,10 @@ export class Cache {
   }
 
   get isFresh(): boolean {
-    return this.#expiresAt > 0 && performance.now() < this.#expiresAt;
+    return performance.now() < this.#expiresAt;
   }
 
   renew(): void {
-    if (this.#lifetimeMs > 0) this.#expiresAt = performance.now() + this.#lifetimeMs;
-  }
-
-  keepForever(): void {
-    this.#expiresAt = Infinity;
+    this.#expiresAt = performance.now() + this.#lifetimeMs;
   }
 }
