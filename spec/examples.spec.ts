@@ -58,9 +58,11 @@ test.skipIf(process.platform === "win32")(
       env: { PORT: "0", HOST: "127.0.0.1" },
     });
     // As a terminal does, to the whole process group.
-    const signalGroup = (signal) => process.kill(-npm.child.pid, signal);
+    const signalGroup = (signal) => process.kill(-Number(npm.child.pid), signal);
     let ended = false;
-    onTestFinished(() => void (ended || signalGroup("SIGKILL")));
+    onTestFinished(() => {
+      if (!ended) signalGroup("SIGKILL");
+    });
     await portOf(npm);
     signalGroup("SIGINT");
     await npm.exited;

@@ -7,6 +7,8 @@ import { median, shuffled } from "./tools.js";
 
 const PEERS = { "@godaddy/terminus": "4", "@cloudnative/health-connect": "2", lightship: "9" };
 const ROUNDS = 21;
+// Its CommonJS build throws on load.
+const ESM_ONLY = "lightship";
 
 function kilobytes(folder) {
   const files = readdirSync(folder, { recursive: true }).map((file) => statSync(join(folder, file)));
@@ -35,13 +37,13 @@ export function run() {
     });
     for (let round = 0; round < ROUNDS; round++) {
       for (const project of shuffled(projects)) {
-        for (const kind of ["mjs", "cjs"])
+        for (const kind of project.name === ESM_ONLY ? ["mjs"] : ["mjs", "cjs"])
           project[kind].push(Number(project.exec(process.execPath, `time.${kind}`)));
       }
     }
     const row = ({ name, modules, mjs, cjs }) => ({
       "import, ms": median(mjs).toFixed(1),
-      "require, ms": median(cjs).toFixed(1),
+      "require, ms": median(cjs)?.toFixed(1) ?? "none",
       "own KiB": kilobytes(join(modules, name)),
       "with dependencies, KiB": kilobytes(modules),
     });

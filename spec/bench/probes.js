@@ -6,7 +6,7 @@ const SERVER = new URL("probe-server.js", import.meta.url);
 const PEERS = ["terminus", "health-connect"];
 // The compiler's choices differ from one process to the next, so each server is started several times.
 const STARTS = 4;
-const ROUNDS_PER_START = 5;
+const ROUNDS_PER_START = 15;
 const WARM_UP = { probes: 30_000, ms: 4000 };
 const ROUND = { probes: 8000, ms: 500 };
 

@@ -39,7 +39,7 @@ beforeAll(buildEureka);
 
 describe("one node", () => {
   let url = "";
-  let server = { stop() {} };
+  let server = { async stop() {} };
   beforeAll(async () => {
     url = await urlOn("127.0.0.1");
     server = await startEureka(url);

@@ -54,7 +54,7 @@ export function startLoad(port, { clients, maxPauseMs = 0 }) {
 export function balancer(ports, latencyMs = 0) {
   let ready = [...ports];
   let turn = 0;
-  const later = (action) => (latencyMs ? setTimeout(action, latencyMs) : action());
+  const later = (action) => (latencyMs ? setTimeout(() => action(), latencyMs) : action());
   const relay = (from, to) => {
     from.on("data", (bytes) => later(() => to.write(bytes)));
     from.on("end", () => later(() => to.end()));
