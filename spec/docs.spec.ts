@@ -1,0 +1,67 @@
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { codeBlocks, pages } from "./support/docs.js";
+import { fromRoot, node } from "./support/index.js";
+
+// What a snippet may use without defining it.
+const GIVENS = `
+  declare const app: import("express").Express;
+  declare const health: import("kube-healthz").Health;
+  declare const logger: import("pino").Logger;
+  declare const pool: import("pg").Pool;
+  declare const server: import("node:http").Server;
+  declare const port: number;
+  declare const host: string;
+  declare class AppModule {}`;
+
+test("every TypeScript snippet type-checks against the built package", { timeout: 120_000 }, async () => {
+  // Inside the package, so that it can import itself by name.
+  const folder = fromRoot("spec/.snippets");
+  mkdirSync(folder, { recursive: true });
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const snippets = pages.flatMap((page) =>
+    codeBlocks(page, "ts").map(({ code }, index) => [`${page.replace(/\W/g, "-")}-${index}.mts`, code]),
+  );
+  const compilerOptions = {
+    strict: true,
+    noEmit: true,
+    skipLibCheck: true,
+    module: "nodenext",
+    types: ["node"],
+  };
+  for (const [name, text] of [
+    ...snippets,
+    ["givens.d.ts", GIVENS],
+    ["tsconfig.json", JSON.stringify({ compilerOptions })],
+  ]) {
+    writeFileSync(join(folder, name), text);
+  }
+  const tsc = node(["node_modules/typescript/bin/tsc", "--project", folder]);
+  expect([await tsc.exited, tsc.output]).toEqual([0, ""]);
+  expect(snippets.length).toBeGreaterThan(pages.length);
+});
+
+test.each(pages)("the links of %s lead somewhere", (page) => {
+  const read = (file) => readFileSync(file, "utf8");
+  const slug = (heading) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .trim()
+      .replaceAll(" ", "-");
+  const broken = Array.from(read(fromRoot(page)).matchAll(/\]\((?!https:)([^)#]*)#?([^)]*)\)/g)).filter(
+    ([, path, anchor]) => {
+      const file = fromRoot(path ? join(dirname(page), path) : page);
+      return (
+        !existsSync(file) ||
+        (anchor &&
+          !read(file)
+            .match(/^#+ .*/gm)
+            .map(slug)
+            .includes(anchor))
+      );
+    },
+  );
+  expect(broken.map(([link]) => link)).toEqual([]);
+});
