@@ -165,7 +165,10 @@ describe("three nodes", () => {
 
     await servers[0].stop();
     await expectReplicas(second, allUp);
-    await eventually(async () => (await listsOn(second)).unavailable.length === 1);
+    // An eviction reaches the server's own lists first, and its cached list of the application a moment later.
+    await eventually(
+      async () => JSON.parse((await call(second, "apps/EUREKA")).body).application.instance.length === 2,
+    );
     await expectReplicas(second, { registered: [first, third], available: [third], unavailable: [first] });
 
     // Its lease is shorter than the dead node's, so only heartbeats can have kept it.
