@@ -23,12 +23,26 @@ describe("cacheMs", () => {
     }
     expect(seen).toEqual(["pass", "pass", "fail", "fail", "pass"]);
   });
+
+  test("a result from a text probe has a duration only if its call waited for I/O", async () => {
+    const checks = {
+      quick: { check: ping, cacheMs: 600_000 },
+      slow: { check: () => new Promise(setImmediate), cacheMs: 600_000 },
+    };
+    const handler = new Handler({ logger: false, checks });
+    await get((await serve(handler.middleware())).port, "/");
+    expect((await handler.run()).checks).toStrictEqual([
+      { name: "quick", status: "pass" },
+      { name: "slow", status: "pass", durationMs: expect.toSatisfy(Number.isFinite) },
+    ]);
+  });
 });
 
 describe("thresholds", () => {
   test.each([
     [3, 1, "+--+---+", "++++++-+"],
     [1, 2, "+-+-++-", "+----+-"],
+    [2, 3, "++-+--", "+++++-"],
     [3, 3, "-++-+++", "------+"],
   ])(
     "fail after %i and pass after %i: %s gives %s",

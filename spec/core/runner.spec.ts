@@ -203,6 +203,19 @@ describe("stuck calls", () => {
     expect(calls).toHaveLength(4);
   });
 
+  test("after a recovery probes share calls again, and the calls still out count towards the next pause", async () => {
+    const { advance, calls, handler, timeOut } = await stuck();
+    await advance(5000);
+    const retry = statusOf(handler);
+    calls[2].resolve();
+    await retry;
+    const shared = [statusOf(handler), statusOf(handler)];
+    calls[3].resolve(false);
+    expect(await Promise.all(shared)).toEqual(["fail", "fail"]);
+    for (let second = 0; second < 7; second++) await timeOut();
+    expect(calls.slice(4).map(({ at }) => at - calls[4].at)).toEqual([0, 6000]);
+  });
+
   test("a check that honours its signal is never paused", async () => {
     const check = vi.fn(({ signal }) => sleep(60_000, undefined, { signal }));
     const handler = handlerOf(check, { timeoutMs: 5 });

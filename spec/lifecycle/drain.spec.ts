@@ -2,6 +2,10 @@ import { once } from "node:events";
 import http from "node:http";
 import http2 from "node:http2";
 import https from "node:https";
+import net from "node:net";
+import { connect as connectTls } from "node:tls";
+import v8 from "node:v8";
+import vm from "node:vm";
 import express from "express";
 import { createHealth } from "kube-healthz";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -67,6 +71,80 @@ describe("connections", () => {
     await sleep(100);
     expect(await get(port, "/", client)).toMatchObject({ body: "ok", headers: { connection: "close" } });
     await finished;
+  });
+
+  test("a connection from before gracefulShutdown() gets the grace too", async () => {
+    const { server, port } = await serve(ok);
+    const client = keepAlive();
+    await get(port, "/", client);
+    const finished = install(server, { idleGraceMs: 600_000 }).shutdown();
+    await until(() => !server.listening);
+    await sleep(150);
+    expect(await get(port, "/", client)).toMatchObject({ body: "ok", headers: { connection: "close" } });
+    await finished;
+  });
+
+  test.each([
+    [8000, 8000],
+    [0, 5000],
+  ])("a keepAliveTimeout of %i makes the default grace %i ms", async (keepAliveTimeout, graceMs) => {
+    const { server, port, sockets } = await serve(http.createServer({ keepAliveTimeout }, ok));
+    const { shutdown } = install(server, { drainDelayMs: 1 });
+    await connect(port);
+    const [socket] = await until(() => sockets.size === 1 && [...sockets]);
+    const advance = fakeTime();
+    const finished = shutdown();
+    await advance(1);
+    await advance(graceMs - 1);
+    expect(socket.destroyed).toBe(false);
+    await advance(1);
+    await finished;
+    expect(socket.destroyed).toBe(true);
+  });
+
+  test("a handshake that ends after the port has closed leaves an idle connection like any other", async () => {
+    const held = [];
+    const { server, port, sockets } = await serve(https.createServer(tls, (_req, res) => held.push(res)));
+    const { shutdown } = install(server);
+    const reply = get(port, "/", keepAlive(true));
+    const socket = net.connect(port, "127.0.0.1");
+    await until(() => held.length === 1 && sockets.size === 2);
+    const finished = shutdown();
+    await until(() => !server.listening);
+    const secure = connectTls({ socket, host: "127.0.0.1" }).on("error", () => {});
+    await Promise.all([once(server, "secureConnection"), until(() => secure.resume().closed)]);
+    held[0].end("late");
+    expect((await reply).body).toBe("late");
+    await finished;
+  });
+
+  test("clients that hang up in the grace leave no timer", async () => {
+    const held = [];
+    const { server, port, sockets } = await serve((_req, res) => held.push(res));
+    const { shutdown } = install(server, { idleGraceMs: 500_000 });
+    const clients = [await connect(port), await connect(port, REQUEST)];
+    await until(() => held.length === 1 && held[0].req.complete && sockets.size === 2);
+    const advance = fakeTime();
+    const finished = shutdown();
+    await advance(1);
+    for (const client of clients) client.destroy();
+    await finished;
+    await until(() => held[0].closed);
+    await advance(5000);
+    expect(vi.getTimerCount()).toBe(0);
+  });
+
+  test("closed connections are forgotten", async () => {
+    v8.setFlagsFromString("--expose-gc");
+    const collectGarbage = vm.runInNewContext("gc");
+    const { server, port } = await serve(https.createServer(tls, ok));
+    install(server);
+    const sockets = [];
+    for (const event of ["connection", "secureConnection"])
+      server.on(event, (socket) => sockets.push(new WeakRef(socket)));
+    await get(port, "/", { secure: true });
+    expect(sockets).toHaveLength(2);
+    await until(() => collectGarbage() ?? sockets.every((socket) => socket.deref() === undefined));
   });
 
   test("a response that promised keep-alive gets its own grace when it ends", async () => {
@@ -197,6 +275,7 @@ describe("servers", () => {
   test.each([
     [http2.createServer(), /is an HTTP\/2 server/],
     [[http2.createSecureServer(tls)], /servers\[0\] is an HTTP\/2 server/],
+    [net.createServer(), /must be an HTTP or HTTPS server/],
     [express(), /such as the result of app.listen\(\); got a function/],
   ])("what cannot be drained is refused (%#)", (server, message) => {
     expect(() => install(server)).toThrow(message);
@@ -266,6 +345,37 @@ describe("the sequence", () => {
     for (let second = 0; second < 20; second++) await advance(1000);
     await finished;
     expect(aborts).toEqual([20_000, 24_000, 25_000]);
+  });
+
+  test("the delay counts towards the time of the cut", async () => {
+    const { server, port } = await serve((_req, res) => res.write("endless"));
+    const { shutdown, lines } = install(server, { drainDelayMs: 5000, timeoutMs: 25_000, onClose() {} });
+    await once(await connect(port, REQUEST), "data");
+    const advance = fakeTime();
+    const finished = shutdown();
+    for (let second = 0; second < 20; second++) await advance(1000);
+    await finished;
+    expect(lines.slice(1)).toMatchObject([
+      { msg: "shutdown cut off open connections" },
+      { durationMs: 20_000 },
+    ]);
+  });
+
+  test("hooks that hang share a short time evenly, and are logged by name", async () => {
+    const advance = fakeTime();
+    const aborts = [];
+    const closePool = ({ signal }) => once(signal, "abort").then(() => aborts.push(performance.now()));
+    const onClose = [closePool, closePool, (context) => closePool(context)];
+    const { shutdown, lines } = install([], { timeoutMs: 900, onClose });
+    const finished = shutdown();
+    for (const ms of [0, 300, 300, 300]) await advance(ms);
+    await finished;
+    expect(aborts).toEqual([300, 600, 900]);
+    expect(lines.filter(({ hook }) => hook).map(({ msg, hookName }) => [msg, hookName])).toEqual([
+      ["shutdown hook failed", "closePool"],
+      ["shutdown hook failed", "closePool"],
+      ["shutdown hook failed", undefined],
+    ]);
   });
 
   test("the default delay gives way to a short timeout", async () => {

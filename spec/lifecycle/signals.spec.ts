@@ -102,3 +102,10 @@ test("shutdown() never exits, and leaves nothing to keep the process alive", asy
   expect(await program.exited).toBe(7);
   expect(messages(program)).toEqual(["shutdown started", "shutdown finished"]);
 });
+
+test("a hook that hangs with nothing else to wait for still reaches its deadline", async () => {
+  const program = script(`import { createHealth } from "kube-healthz";
+    await createHealth().gracefulShutdown([], { timeoutMs: 300, onClose: () => new Promise(() => {}) }).shutdown();`);
+  expect(await program.exited).toBe(0);
+  expect(messages(program)).toEqual(["shutdown started", "shutdown hook failed", "shutdown finished"]);
+});
