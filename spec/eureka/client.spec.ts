@@ -21,10 +21,11 @@ describe("registration", () => {
     await Promise.all([client.start(), client.start()]);
     await beats(fake, 2);
     const [{ url, headers, body }] = fake.requests;
-    expect([url.pathname, headers["content-type"], headers.accept]).toEqual([
+    expect([url.pathname, headers["content-type"], headers.accept, headers["accept-encoding"]]).toEqual([
       "/eureka/apps/ORDERS",
       "application/json",
       "application/json",
+      "gzip",
     ]);
     expect(body).toEqual({
       instanceId: ID,
@@ -130,6 +131,26 @@ describe("health", () => {
     expect(await until(() => fake.writes()[0])).toBe(expected);
   });
 
+  test("is told the current status, and the log has each change but no heartbeat", async () => {
+    const fake = await fakeEureka();
+    const getStatus = vi.fn(fail("no answer")).mockResolvedValueOnce("STARTING");
+    const client = eurekaClient(fake.url, { health: { getStatus } });
+    await client.start();
+    await until(() => getStatus.mock.calls.length >= 3);
+    await beats(fake, 3);
+    await client.stop();
+    expect(getStatus.mock.calls.slice(0, 3)).toEqual([["UP"], ["STARTING"], ["DOWN"]]);
+    const changed = { instanceId: ID, msg: "eureka status changed" };
+    expect(client.lines.filter(({ status }) => status)).toMatchObject([
+      { ...changed, level: "info", status: "STARTING" },
+      { ...changed, level: "warn", status: "DOWN", previous: "STARTING", err: { message: "no answer" } },
+    ]);
+    expect(client.lines.filter(({ status }) => !status)).toEqual([
+      { instanceId: ID, level: "info", msg: "eureka instance registered" },
+      { instanceId: ID, level: "info", msg: "eureka instance deregistered" },
+    ]);
+  });
+
   test("a change during a request follows it at once, and never overtakes it", async () => {
     const fake = await fakeEureka();
     const held = [];
@@ -156,6 +177,20 @@ describe("health", () => {
     fake.instances.set(ID, { status: "UP" });
     await beats(fake, 3);
     expect(fake.writes()).toEqual(["DOWN", "DOWN"]);
+  });
+
+  test("a failed read of its own entry changes nothing, and a missing entry is no fault of the node", async () => {
+    const [fake, spare] = [await fakeEureka(), await fakeEureka()];
+    const health = new CallbackBridge(() => false);
+    fake.intercept = ({ method }, res) => method === "GET" && res.writeHead(404).end();
+    const client = eurekaClient([fake.url, spare.url], { health });
+    await client.start();
+    await beats(fake, 3);
+    expect(spare.requests).toEqual([]);
+    spare.close();
+    fake.intercept = ({ method }, res) => method === "GET" && res.writeHead(500).end();
+    await beats(fake, 3);
+    expect([fake.writes(), client.lines.filter(({ level }) => level === "warn")]).toEqual([["DOWN"], []]);
   });
 
   test("the client's own checker follows it, and does not feed back", async () => {
@@ -213,6 +248,7 @@ describe("a registry that is away", () => {
       "info eureka instance registered",
       "warn eureka contact failed",
     ]);
+    expect(client.lines.map(({ instanceId }) => instanceId)).toEqual([ID, ID, ID, ID]);
   });
 });
 
@@ -267,6 +303,22 @@ describe("stop", () => {
     expect([fake.requests, client.status, client.lines]).toEqual([[], "DOWN", []]);
   });
 
+  test("leaves no timer when a heartbeat and a question of health are both out", async () => {
+    const fake = await fakeEureka();
+    const advance = fakeTime();
+    const held = [];
+    fake.intercept = ({ method }, _res, answer) => method === "PUT" && held.push(answer);
+    const health = { getStatus: vi.fn(hang).mockResolvedValueOnce("UP") };
+    const client = eurekaClient(fake.url, { health, heartbeatMs: 100, healthCheckMs: 100 });
+    await client.start();
+    await advance(100);
+    await until(() => held.length === 1);
+    const stopped = client.stop();
+    held[0]();
+    await stopped;
+    expect([health.getStatus.mock.calls.length, vi.getTimerCount()]).toEqual([2, 0]);
+  });
+
   test("gives each step one deadline however many nodes hang, and only logs", async () => {
     const fakes = await Promise.all([1, 2, 3, 4, 5, 6, 7].map(() => fakeEureka()));
     const client = eurekaClient(
@@ -277,7 +329,12 @@ describe("stop", () => {
     for (const fake of fakes) fake.intercept = () => true;
     await client.stop();
     expect(fakes.flatMap((fake) => fake.writes()).length).toBeLessThanOrEqual(5);
-    expect(client.lines.at(-1)).toMatchObject({ level: "warn", msg: "eureka deregistration failed" });
+    expect(client.lines.at(-1)).toMatchObject({
+      level: "warn",
+      msg: "eureka deregistration failed",
+      instanceId: ID,
+      err: { message: expect.stringContaining("timed out") },
+    });
     await until(() => fakes.every(({ sockets }) => sockets.size === 0));
   });
 });
@@ -299,6 +356,7 @@ test.each([
   [{ instance: { ...instance, metadata: { a: {} } } }, /metadata.a must be a string/],
   [{ instance: { ...instance, homePageUrl: "http://u:hunter2@a/" } }, /remove its credentials/],
   [{ instance: { ...instance, leaseDurationMs: 30_000 } }, /must be more than heartbeatMs/],
+  [{ health: null }, /EurekaClient options.health must be an object with getStatus/],
   [{ health: new Handler({ logger: false }) }, /such as new EurekaHealthCheckHandler/],
 ])("refuses %j", (options, message) => {
   const construct = () => new EurekaClient({ serviceUrls: "http://a/", instance, ...options });

@@ -43,6 +43,30 @@ test.each([
   expect([first.requests.length, client.lines.filter(({ level }) => level === "warn")]).toEqual([before, []]);
 });
 
+test("a late failure does not move it off the node that has since answered", async () => {
+  const [first, second, third] = [await fakeEureka(), await fakeEureka(), await fakeEureka()];
+  const held = [];
+  first.intercept = (_request, res) => (held.length === 0 ? held.push(res) : res.writeHead(500).end());
+  second.intercept = (_request, res) => second.requests.length === 1 && res.writeHead(500).end();
+  const client = eurekaClient([first.url, second.url, third.url]);
+  const late = client.instances("a");
+  await until(() => held.length === 1);
+  await client.instances("a");
+  held[0].writeHead(500).end();
+  await late;
+  await client.instances("a");
+  expect([first, second, third].map(({ requests }) => requests.length)).toEqual([2, 2, 2]);
+});
+
+test("when no node answers, the error gives each one's reason", async () => {
+  const [first, second] = [await fakeEureka(), await fakeEureka()];
+  first.intercept = (_request, res) => res.writeHead(300).end();
+  second.intercept = (_request, res) => res.writeHead(503).end();
+  await expect(eurekaClient([first.url, second.url]).instances("a")).rejects.toThrow(
+    `no Eureka node answered (${first.url}: HTTP status 300; ${second.url}: HTTP status 503)`,
+  );
+});
+
 describe("instances", () => {
   test("lists an application, or nothing", async () => {
     const fake = await fakeEureka();
@@ -62,6 +86,12 @@ describe("instances", () => {
       },
     ]);
     await expect(client.instances("../status")).rejects.toThrow(/app must be an application name/);
+  });
+
+  test("takes an application with no list as empty", async () => {
+    const fake = await fakeEureka();
+    fake.intercept = (_request, res) => res.end('{"application":{"name":"A"}}');
+    expect(await eurekaClient(fake.url).instances("a")).toEqual([]);
   });
 
   test("reads an older server's lone instance", async () => {
