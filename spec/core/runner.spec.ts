@@ -5,6 +5,7 @@ import { Handler, ping } from "kube-healthz";
 import { describe, expect, test, vi } from "vitest";
 import {
   blockEventLoop,
+  collected,
   connect,
   deferred,
   fakeTime,
@@ -225,6 +226,20 @@ describe("stuck calls", () => {
     }
     expect(check).toHaveBeenCalledTimes(5);
   });
+});
+
+test.each([
+  ["a few microtasks", () => Promise.resolve().then(ping).then(ping)],
+  ["I/O", () => new Promise(setImmediate)],
+])("a request is let go once its check has waited for %s", async (_name, wait) => {
+  const requests = [];
+  const handler = handlerOf(({ req }) => {
+    requests.push(new WeakRef(req));
+    return wait();
+  });
+  await get((await serve(handler.middleware())).port, "/");
+  expect(requests).toHaveLength(1);
+  await collected(requests);
 });
 
 test("in any order of probing, settling and timing out, each probe gets its own call's result", async () => {

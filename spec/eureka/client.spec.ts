@@ -1,3 +1,4 @@
+import { getEventListeners } from "node:events";
 import { hostname } from "node:os";
 import { Handler } from "kube-healthz";
 import { CallbackBridge, EurekaClient, EurekaHealthCheckHandler } from "kube-healthz/eureka";
@@ -149,6 +150,16 @@ describe("health", () => {
       { instanceId: ID, level: "info", msg: "eureka instance registered" },
       { instanceId: ID, level: "info", msg: "eureka instance deregistered" },
     ]);
+  });
+
+  test("is asked again and again with no pile of abort listeners", async () => {
+    const listen = vi.spyOn(AbortSignal.prototype, "addEventListener");
+    const getStatus = vi.fn(async () => "UP");
+    await eurekaClient((await fakeEureka()).url, { health: { getStatus } }).start();
+    await until(() => getStatus.mock.calls.length > 10);
+    const counts = listen.mock.contexts.map((signal) => getEventListeners(signal, "abort").length);
+    expect(counts.length).toBeGreaterThan(10);
+    expect(Math.max(...counts)).toBeLessThan(5);
   });
 
   test("a change during a request follows it at once, and never overtakes it", async () => {

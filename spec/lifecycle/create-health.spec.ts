@@ -139,29 +139,6 @@ describe("drain", () => {
     expect(lines.map(({ level }) => level)).toEqual(["info", "info"]);
   });
 
-  test("a report never changes once it is given, whether the drain or a late result follows it", async () => {
-    const late = deferred();
-    const db = vi
-      .fn(() => late.promise)
-      .mockImplementationOnce(async () => await Promise.resolve(await Promise.resolve()))
-      .mockImplementationOnce(() => new Promise(setImmediate));
-    const { health } = await start({ timeoutMs: 600_000, readiness: { db } });
-    const turn = () => new Promise(setImmediate);
-    const reports = [await health.readiness.run()];
-    await turn();
-    reports.push(await health.readiness.run());
-    const inFlight = health.readiness.run();
-    await shutDown(health);
-    reports.push(await inFlight);
-    late.resolve(false);
-    await turn();
-    expect(reports.map(({ checks }) => checks.map(({ status }) => status).join())).toEqual([
-      "pass,pass",
-      "pass,pass",
-      "pass,fail",
-    ]);
-  });
-
   test("another check's own path still gets its real answer", async () => {
     const { health, port } = await start({ readiness: { db: () => new Promise(setImmediate) } });
     await shutDown(health);

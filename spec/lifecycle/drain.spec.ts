@@ -4,12 +4,11 @@ import http2 from "node:http2";
 import https from "node:https";
 import net from "node:net";
 import { connect as connectTls } from "node:tls";
-import v8 from "node:v8";
-import vm from "node:vm";
 import express from "express";
 import { createHealth } from "kube-healthz";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import {
+  collected,
   connect,
   deferred,
   fakeTime,
@@ -135,8 +134,6 @@ describe("connections", () => {
   });
 
   test("closed connections are forgotten", async () => {
-    v8.setFlagsFromString("--expose-gc");
-    const collectGarbage = vm.runInNewContext("gc");
     const { server, port } = await serve(https.createServer(tls, ok));
     install(server);
     const sockets = [];
@@ -144,7 +141,7 @@ describe("connections", () => {
       server.on(event, (socket) => sockets.push(new WeakRef(socket)));
     await get(port, "/", { secure: true });
     expect(sockets).toHaveLength(2);
-    await until(() => collectGarbage() ?? sockets.every((socket) => socket.deref() === undefined));
+    await collected(sockets);
   });
 
   test("a response that promised keep-alive gets its own grace when it ends", async () => {

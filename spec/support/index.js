@@ -2,9 +2,11 @@ import { once } from "node:events";
 import http from "node:http";
 import net from "node:net";
 import { fileURLToPath } from "node:url";
+import v8 from "node:v8";
+import vm from "node:vm";
 import pino from "pino";
 import { onTestFinished, vi } from "vitest";
-import { launch } from "./processes.js";
+import { launch, until } from "./processes.js";
 
 export { setTimeout as sleep } from "node:timers/promises";
 export { get, statusOf, tls } from "./http.js";
@@ -91,4 +93,14 @@ export function fakeTime() {
 
 export function blockEventLoop(ms) {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+}
+
+/** Waits until nothing holds the targets of these WeakRefs. */
+export function collected(references) {
+  v8.setFlagsFromString("--expose-gc");
+  const collectGarbage = vm.runInNewContext("gc");
+  return until(() => {
+    collectGarbage();
+    return references.every((reference) => reference.deref() === undefined);
+  });
 }
