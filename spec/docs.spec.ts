@@ -1,7 +1,7 @@
-import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { codeBlocks, pages } from "./support/docs.js";
+import { codeBlocks, pages, readPage } from "./support/docs.js";
 import { fromRoot, node } from "./support/index.js";
 
 // What a snippet may use without defining it.
@@ -42,26 +42,23 @@ test("every TypeScript snippet type-checks against the built package", { timeout
   expect(snippets.length).toBeGreaterThan(pages.length);
 });
 
+const slug = (heading) =>
+  heading
+    .toLowerCase()
+    .replace(/[^\w -]/g, "")
+    .trim()
+    .replaceAll(" ", "-");
+
+function leadsSomewhere(page, path, anchor) {
+  const target = path ? join(dirname(page), path) : page;
+  if (!existsSync(fromRoot(target))) return false;
+  if (!anchor) return true;
+  const headings = readPage(target).match(/^#+ .*/gm);
+  return headings.map(slug).includes(anchor);
+}
+
 test.each(pages)("the links of %s lead somewhere", (page) => {
-  const read = (file) => readFileSync(file, "utf8");
-  const slug = (heading) =>
-    heading
-      .toLowerCase()
-      .replace(/[^\w -]/g, "")
-      .trim()
-      .replaceAll(" ", "-");
-  const broken = Array.from(read(fromRoot(page)).matchAll(/\]\((?!https:)([^)#]*)#?([^)]*)\)/g)).filter(
-    ([, path, anchor]) => {
-      const file = fromRoot(path ? join(dirname(page), path) : page);
-      return (
-        !existsSync(file) ||
-        (anchor &&
-          !read(file)
-            .match(/^#+ .*/gm)
-            .map(slug)
-            .includes(anchor))
-      );
-    },
-  );
+  const links = Array.from(readPage(page).matchAll(/\]\((?!https:)([^)#]*)#?([^)]*)\)/g));
+  const broken = links.filter(([, path, anchor]) => !leadsSomewhere(page, path, anchor));
   expect(broken.map(([link]) => link)).toEqual([]);
 });
