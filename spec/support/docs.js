@@ -1,10 +1,9 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { fromRoot } from "./index.js";
 
-const root = new URL("../../", import.meta.url);
+export const pages = ["README.md", ...readdirSync(fromRoot("docs")).map((file) => `docs/${file}`)];
 
-export const pages = ["README.md", ...readdirSync(new URL("docs", root)).map((file) => `docs/${file}`)];
-
-export const readPage = (page) => readFileSync(new URL(page, root), "utf8");
+export const readPage = (page) => readFileSync(fromRoot(page), "utf8");
 
 /** A page's fenced blocks in one language, each with the heading above it. */
 export function codeBlocks(page, language) {
