@@ -1,11 +1,11 @@
 #!/usr/bin/env node
 import { parseArgs } from "node:util";
-import { withDeadline } from "./core/deadline.js";
-import { describeError } from "./core/errors.js";
-import { maskPasswords } from "./core/mask.js";
-import { milliseconds, refuse } from "./core/options.js";
-import { send } from "./http/client.js";
-import { headersRule, urlRule } from "./http/client-options.js";
+import { send } from "./outbound/client.js";
+import { headersRule, urlRule } from "./outbound/options.js";
+import { withDeadline } from "./support/deadline.js";
+import { describeError } from "./support/errors.js";
+import { maskPasswords } from "./support/mask.js";
+import { milliseconds, refuse } from "./support/options.js";
 
 const USAGE = `Usage: kube-healthz probe URL [options]
 

@@ -1,5 +1,5 @@
-export type { Logger } from "./core/log.js";
-export { ping } from "./core/ping.js";
+export { createHealth } from "./create-health.js";
+export { ping } from "./engine/ping.js";
 export type {
   Check,
   CheckChange,
@@ -10,14 +10,14 @@ export type {
   Checks,
   Report,
   Status,
-} from "./core/types.js";
-export { Handler } from "./http/handler.js";
-export type { FetchHandler, HandlerOptions, Middleware } from "./http/types.js";
-export { createHealth } from "./lifecycle/create-health.js";
+} from "./engine/types.js";
+export { Handler } from "./handler.js";
+export type { FetchHandler, HandlerOptions, Middleware } from "./serve/types.js";
 export type {
   Health,
   HealthOptions,
   ShutdownController,
   ShutdownHook,
   ShutdownOptions,
-} from "./lifecycle/types.js";
+} from "./shutdown/types.js";
+export type { Logger } from "./support/log.js";

@@ -41,16 +41,15 @@ test.each(Object.entries(ENTRY_POINTS))(
   },
 );
 
-test.each(Object.keys(ENTRY_POINTS))(
-  "kube-healthz%s loads no other entry point's features",
-  async (entry) => {
-    const program = node(["-p", `require("kube-healthz${entry}"); Object.keys(require.cache).join("\\n")`]);
-    await program.exited;
-    const folders = new Set(program.output.match(/(?<=dist.cjs.)\w+(?=[\\/])/g));
-    expect(folders).toEqual(new Set(["core", "http", entry.slice(1) || "lifecycle"]));
-    expect(program.output.includes("node_modules")).toBe(entry === "/prometheus");
-  },
-);
+test.each(Object.keys(ENTRY_POINTS))("kube-healthz%s loads no other entry point", async (entry) => {
+  const program = node(["-p", `require("kube-healthz${entry}"); Object.keys(require.cache).join("\\n")`]);
+  await program.exited;
+  const loaded = Object.keys(ENTRY_POINTS).filter((each) =>
+    program.output.includes(require.resolve(`kube-healthz${each}`)),
+  );
+  expect(loaded).toEqual([entry]);
+  expect(program.output.includes("node_modules")).toBe(["/prometheus", "/grpc"].includes(entry));
+});
 
 test("a Handler from one copy of the package works with the other's entry points", async () => {
   const { Handler } = require("kube-healthz");

@@ -1,6 +1,6 @@
 import { statfs } from "node:fs/promises";
-import { integer, optional, printableName, ratio, shape } from "../core/options.js";
-import type { Checker } from "../core/types.js";
+import type { Checker } from "../engine/types.js";
+import { integer, optional, printableName, ratio, shape } from "../support/options.js";
 import { uncancellable } from "./uncancellable.js";
 import { mebibytes, percent } from "./units.js";
 

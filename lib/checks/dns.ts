@@ -1,6 +1,6 @@
 import dns from "node:dns/promises";
-import type { Checker } from "../core/types.js";
-import { hostRule } from "../http/client-options.js";
+import type { Checker } from "../engine/types.js";
+import { hostRule } from "../outbound/options.js";
 import { uncancellable } from "./uncancellable.js";
 
 /**

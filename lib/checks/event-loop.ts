@@ -1,5 +1,5 @@
-import { milliseconds, optional, shape } from "../core/options.js";
-import type { Checker } from "../core/types.js";
+import type { Checker } from "../engine/types.js";
+import { milliseconds, optional, shape } from "../support/options.js";
 
 /** Options of `eventLoopCheck()`. */
 export interface EventLoopCheckOptions {

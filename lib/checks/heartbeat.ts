@@ -1,5 +1,5 @@
-import { milliseconds, shape } from "../core/options.js";
-import type { Checker } from "../core/types.js";
+import type { Checker } from "../engine/types.js";
+import { milliseconds, shape } from "../support/options.js";
 
 /** A checker, and the function that keeps it passing. */
 export type HeartbeatChecker = Checker & { readonly beat: () => void };

@@ -1,7 +1,7 @@
-import { integer, oneOf, oneOrMany, optional, shape } from "../core/options.js";
-import type { Checker } from "../core/types.js";
-import { send } from "../http/client.js";
-import { headersRule, publicUrl, urlRule } from "../http/client-options.js";
+import type { Checker } from "../engine/types.js";
+import { send } from "../outbound/client.js";
+import { headersRule, publicUrl, urlRule } from "../outbound/options.js";
+import { integer, oneOf, oneOrMany, optional, shape } from "../support/options.js";
 
 /** Options of `httpCheck()`. */
 export interface HttpCheckOptions {

@@ -1,6 +1,6 @@
 import { getHeapStatistics } from "node:v8";
-import { integer, optional, ratio, shape } from "../core/options.js";
-import type { Checker } from "../core/types.js";
+import type { Checker } from "../engine/types.js";
+import { integer, optional, ratio, shape } from "../support/options.js";
 import { mebibytes, percent } from "./units.js";
 
 /** Options of `memoryCheck()`. */

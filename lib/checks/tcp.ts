@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { connect } from "node:net";
-import { port, shape } from "../core/options.js";
-import type { Checker } from "../core/types.js";
-import { hostRule } from "../http/client-options.js";
+import type { Checker } from "../engine/types.js";
+import { hostRule } from "../outbound/options.js";
+import { port, shape } from "../support/options.js";
 
 const addressRule = shape({ host: hostRule, port });
 

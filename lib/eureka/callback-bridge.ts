@@ -1,4 +1,4 @@
-import { callable, optional } from "../core/options.js";
+import { callable, optional } from "../support/options.js";
 import type { HealthCheckHandler, InstanceStatus } from "./status.js";
 
 type Callback = () => boolean | PromiseLike<boolean>;

@@ -1,7 +1,7 @@
-import { withDeadline } from "../core/deadline.js";
-import { Log, loggerRule } from "../core/log.js";
-import { milliseconds, optional, rule, shape } from "../core/options.js";
-import type { Checker } from "../core/types.js";
+import type { Checker } from "../engine/types.js";
+import { withDeadline } from "../support/deadline.js";
+import { Log, loggerRule } from "../support/log.js";
+import { milliseconds, optional, rule, shape } from "../support/options.js";
 import { Cluster, timeoutRule } from "./cluster.js";
 import { ECHOES_EUREKA } from "./health-check-handler.js";
 import { appRule, instanceRule, toDocument } from "./instance.js";

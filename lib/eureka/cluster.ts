@@ -1,7 +1,7 @@
-import { withDeadline } from "../core/deadline.js";
-import { describeError } from "../core/errors.js";
-import { milliseconds, optional } from "../core/options.js";
-import { type OutboundReply, send } from "../http/client.js";
+import { type OutboundReply, send } from "../outbound/client.js";
+import { withDeadline } from "../support/deadline.js";
+import { describeError } from "../support/errors.js";
+import { milliseconds, optional } from "../support/options.js";
 import type { ServiceUrl } from "./service-urls.js";
 
 const MAX_REPLY_BYTES = 8 * 2 ** 20;

@@ -1,7 +1,7 @@
-import type { CheckSet } from "../core/check-set.js";
-import { entriesOf, listOf, oneOf, optional, shape, string } from "../core/options.js";
-import type { Handler } from "../http/handler.js";
-import { endpointOf } from "../http/internals.js";
+import type { CheckSet } from "../engine/check-set.js";
+import type { Handler } from "../handler.js";
+import { endpointOf } from "../serve/internals.js";
+import { entriesOf, listOf, oneOf, optional, shape, string } from "../support/options.js";
 import {
   aggregateStatus,
   type HealthCheckHandler,

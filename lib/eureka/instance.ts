@@ -1,6 +1,6 @@
 import { hostname, networkInterfaces } from "node:os";
-import { entriesOf, integer, optional, port, type Rule, shape, string, text } from "../core/options.js";
-import { hostAndPort, hostRule, urlRule } from "../http/client-options.js";
+import { hostAndPort, hostRule, urlRule } from "../outbound/options.js";
+import { entriesOf, integer, optional, port, type Rule, shape, string, text } from "../support/options.js";
 
 const MISSED_HEARTBEATS_PER_LEASE = 3;
 

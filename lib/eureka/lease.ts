@@ -1,6 +1,6 @@
-import { withDeadline } from "../core/deadline.js";
-import { toError } from "../core/errors.js";
-import type { Log } from "../core/log.js";
+import { withDeadline } from "../support/deadline.js";
+import { toError } from "../support/errors.js";
+import type { Log } from "../support/log.js";
 import type { Cluster, EurekaRequest } from "./cluster.js";
 import type { InstanceDocument } from "./instance.js";
 import { type Claim, cancel, heartbeat, isListedAsUp, register } from "./protocol.js";

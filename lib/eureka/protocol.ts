@@ -1,5 +1,5 @@
-import { guarded } from "../core/errors.js";
-import type { OutboundReply } from "../http/client.js";
+import type { OutboundReply } from "../outbound/client.js";
+import { guarded } from "../support/errors.js";
 import type { EurekaRequest } from "./cluster.js";
 import type { InstanceDocument } from "./instance.js";
 import { INSTANCE_STATUSES, type InstanceStatus } from "./status.js";

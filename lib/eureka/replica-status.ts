@@ -1,4 +1,4 @@
-import { boolean, optional, shape } from "../core/options.js";
+import { boolean, optional, shape } from "../support/options.js";
 import { Cluster, timeoutRule } from "./cluster.js";
 import { appRule } from "./instance.js";
 import { listInstances } from "./protocol.js";

@@ -1,5 +1,5 @@
-import { listOf, type Rule, refuse } from "../core/options.js";
-import { urlRule } from "../http/client-options.js";
+import { urlRule } from "../outbound/options.js";
+import { listOf, type Rule, refuse } from "../support/options.js";
 
 /** One node of a Eureka cluster. */
 export interface ServiceUrl {

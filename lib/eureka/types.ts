@@ -1,4 +1,4 @@
-import type { Logger } from "../core/log.js";
+import type { Logger } from "../support/log.js";
 import type { HealthCheckHandler, InstanceStatus } from "./status.js";
 
 /** What this instance tells the registry about itself. */

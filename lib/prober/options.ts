@@ -1,4 +1,5 @@
-import { loggerRule } from "../core/log.js";
+import { headersRule, hostAndPort, hostRule } from "../outbound/options.js";
+import { loggerRule } from "../support/log.js";
 import {
   boolean,
   integer,
@@ -11,8 +12,7 @@ import {
   ratio,
   shape,
   text,
-} from "../core/options.js";
-import { headersRule, hostAndPort, hostRule } from "../http/client-options.js";
+} from "../support/options.js";
 
 const targetRule = shape({
   host: hostRule,

@@ -1,6 +1,6 @@
-import { isTimeout, withDeadline } from "../core/deadline.js";
-import { describeError } from "../core/errors.js";
-import { send } from "../http/client.js";
+import { send } from "../outbound/client.js";
+import { isTimeout, withDeadline } from "../support/deadline.js";
+import { describeError } from "../support/errors.js";
 import type { Settings } from "./options.js";
 
 /**

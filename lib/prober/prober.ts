@@ -1,7 +1,7 @@
-import { ChangeListeners } from "../core/listeners.js";
-import { Log } from "../core/log.js";
-import { boolean, integer, optional, shape } from "../core/options.js";
-import type { Checker } from "../core/types.js";
+import type { Checker } from "../engine/types.js";
+import { ChangeListeners } from "../support/events.js";
+import { Log } from "../support/log.js";
+import { boolean, integer, optional, shape } from "../support/options.js";
 import { optionsRule, type TargetSettings, targetsRule } from "./options.js";
 import { Pacer } from "./pacer.js";
 import type { HttpProberOptions, Target, TargetChange, TargetState } from "./types.js";

@@ -1,4 +1,4 @@
-import type { Logger } from "../core/log.js";
+import type { Logger } from "../support/log.js";
 
 /** An upstream instance to watch. */
 export interface Target {

@@ -1,5 +1,5 @@
-import { Thresholds } from "../core/policies/thresholds.js";
-import { hostAndPort } from "../http/client-options.js";
+import { hostAndPort } from "../outbound/options.js";
+import { Thresholds } from "../support/thresholds.js";
 import { Interval } from "./interval.js";
 import type { Settings, TargetSettings } from "./options.js";
 import { type Outcome, probe } from "./outcome.js";

@@ -1,8 +1,8 @@
 import { Counter, Gauge, Histogram, type Registry, type RegistryContentType, register } from "prom-client";
-import type { CheckSet } from "../core/check-set.js";
-import { isPlainObject, oneOrMany, optional, rule, shape } from "../core/options.js";
-import type { Handler } from "../http/handler.js";
-import { endpointOf } from "../http/internals.js";
+import type { CheckSet } from "../engine/check-set.js";
+import type { Handler } from "../handler.js";
+import { endpointOf } from "../serve/internals.js";
+import { isPlainObject, oneOrMany, optional, rule, shape } from "../support/options.js";
 
 /** Options of `registerMetrics()`. */
 export interface MetricsOptions {

@@ -1,0 +1,49 @@
+import { types } from "node:util";
+import {
+  boolean,
+  callable,
+  integer,
+  isPlainObject,
+  milliseconds,
+  optional,
+  printableName,
+  type Rule,
+  refuse,
+  shape,
+} from "../support/options.js";
+import type { Checker } from "./types.js";
+
+const policyRule = shape({
+  check: callable<Checker>(),
+  timeoutMs: optional(milliseconds()),
+  cacheMs: optional(milliseconds(0), 0),
+  intervalMs: optional(milliseconds()),
+  failureThreshold: optional(integer(1), 1),
+  successThreshold: optional(integer(1), 1),
+  optional: optional(boolean, false),
+});
+
+/** A check as registered: validated, with its defaults filled in. */
+export type Definition = ReturnType<typeof policyRule>;
+
+export function define(name: unknown, check: unknown): Definition {
+  const label = `check ${JSON.stringify(printableName(name, "a check's name"))}`;
+  if (typeof check !== "function" && !isPlainObject(check)) {
+    refuse(label, "a function, such as () => db.ping(), or { check, ...policy }", check);
+  }
+  const definition = policyRule(typeof check === "function" ? { check } : check, label);
+  if (definition.cacheMs > 0 && definition.intervalMs !== undefined) {
+    throw new TypeError(
+      `${label} has both cacheMs and intervalMs; drop cacheMs, as probes never call a background check`,
+    );
+  }
+  return definition;
+}
+
+/** Validates every check before any is started, so a bad one leaves nothing running. */
+export const checksRule: Rule<Map<string, Definition>> = (checks = {}, label) => {
+  if (!types.isMap(checks) && !isPlainObject(checks))
+    refuse(label, "an object or a Map of name to check", checks);
+  const entries = types.isMap(checks) ? [...checks] : Object.entries(checks);
+  return new Map(entries.map(([name, check]) => [name as string, define(name, check)]));
+};

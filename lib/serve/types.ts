@@ -1,0 +1,24 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Checks } from "../engine/types.js";
+import type { Logger } from "../support/log.js";
+
+/** Fits Express, Connect and `http.createServer`. */
+export type Middleware = (req: IncomingMessage, res: ServerResponse, next?: () => void) => void;
+
+/** Fits Hono, Next.js and other servers built on fetch's types. */
+export type FetchHandler = (request: Request) => Promise<Response>;
+
+/** Options of `new Handler()`. */
+export interface HandlerOptions {
+  checks?: Checks;
+  /** The word in the last line, in logs and in metrics. Default `"healthz"`. */
+  name?: string;
+  /** Deadline of one call of a check. Default 900, just under the kubelet's 1 s. */
+  timeoutMs?: number;
+  /** Default 500. */
+  failureStatus?: number;
+  /** Whether a check's own path shows why it fails. The root never does. */
+  exposeErrors?: boolean | ((req: IncomingMessage) => boolean);
+  /** Logs changes of state. Default: a pino logger on standard output. */
+  logger?: Logger | false;
+}

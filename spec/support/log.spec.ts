@@ -1,0 +1,124 @@
+import { Handler } from "kube-healthz";
+import { describe, expect, test, vi } from "vitest";
+import { fail, get, recordLogs, script, serve } from "./index.js";
+
+test("one line and one event for each change", async () => {
+  const { logger, lines } = recordLogs();
+  const error = new Error("boom");
+  const check = vi.fn();
+  const listener = vi.fn();
+  const handler = new Handler({ logger, name: "readyz", checks: { db: check } }).on("change", listener);
+  for (const result of [true, true, error, error, error, true, true]) {
+    check.mockReturnValueOnce(result);
+    await handler.run();
+  }
+  expect(lines).toMatchObject([
+    {
+      level: "warn",
+      msg: "health check failed",
+      endpoint: "readyz",
+      check: "db",
+      err: { message: "boom", stack: error.stack },
+    },
+    { level: "info", msg: "health check recovered", check: "db" },
+  ]);
+  expect(listener.mock.calls.flat()).toEqual([
+    { name: "db", status: "pass", previous: undefined },
+    { name: "db", status: "fail", previous: "pass", error },
+    { name: "db", status: "pass", previous: "fail" },
+  ]);
+
+  check.mockReturnValueOnce(false);
+  await handler.off("change", listener).run();
+  expect(listener).toHaveBeenCalledTimes(3);
+});
+
+test("a listener or a logger that throws or rejects stops nothing", async () => {
+  const logger = { info: fail(), warn: () => JSON.parse(""), error: vi.fn(fail()) };
+  const last = vi.fn();
+  const handler = new Handler({ logger, checks: { db: fail() } });
+  handler
+    .on("change", () => JSON.parse(""))
+    .on("change", fail())
+    .on("change", last);
+  expect((await handler.run()).status).toBe("fail");
+  await new Promise(setImmediate);
+  expect([last.mock.calls.length, logger.error.mock.calls.length]).toEqual([1, 2]);
+});
+
+test("a listener may probe again", async () => {
+  const check = vi.fn().mockReturnValueOnce(false);
+  const handler = new Handler({ logger: false, checks: { db: check } });
+  const inner = [];
+  handler.on("change", () => inner.push(handler.run()));
+  expect([(await handler.run()).status, (await inner[0]).status]).toEqual(["fail", "pass"]);
+});
+
+test("pino is loaded only when no logger is given", async () => {
+  const run = (options) =>
+    script(`import { createRequire } from "node:module";
+      import { Handler } from "kube-healthz";
+      await new Handler({ ${options} checks: { db: () => false } }).run();
+      const loaded = () => Object.keys(createRequire(import.meta.url).cache).some((file) => file.includes("pino"));
+      process.on("exit", () => console.log("pino loaded:", loaded()));`);
+  const [quiet, standard] = [run("logger: false,"), run("")];
+  await Promise.all([quiet.exited, standard.exited]);
+  expect(quiet.output).toBe("pino loaded: false\n");
+  expect(standard.output).toContain("pino loaded: true");
+  expect(standard.logs()).toMatchObject([{ level: 40, check: "db" }]);
+});
+
+describe("passwords", () => {
+  async function failWith(error) {
+    const { logger, lines } = recordLogs();
+    const { port } = await serve(
+      new Handler({ logger, checks: { db: () => Promise.reject(error) } }).middleware(),
+    );
+    return { reply: (await get(port, "/db")).body, lines };
+  }
+
+  test.each([
+    ["postgres://app:hunter2@db:5432/x is down", "postgres://app:***@db:5432/x is down"],
+    ["redis://:hunter2@cache", "redis://:***@cache"],
+    ["amqp://app:hunter2@hunter2/hunter2#:?@mq", "amqp://app:***@mq"],
+    ["mysql://app:12/hunter2@db", "mysql://app:***@db"],
+    ["pg://app@server:hunter2@[::1]:5432", "pg://app@server:***@[::1]:5432"],
+    ["HTTP://a:hunter2@one/,https://b:hunter2@two/", "HTTP://a:***@one/,https://b:***@two/"],
+    ["pg://db/x?user=app&Password=hunter2&ssl=1", "pg://db/x?user=app&Password=***&ssl=1"],
+  ])("%s is masked", async (message, masked) => {
+    const { reply, lines } = await failWith(new Error(message));
+    expect(reply).toBe(`internal server error: ${masked}\n`);
+    expect(lines[0].err.message).toBe(masked);
+    expect(JSON.stringify(lines)).not.toContain("hunter2");
+  });
+
+  test.each([
+    "http://api:8080/users/a@b.c",
+    "file:///app/node_modules/@scope/x.js:1:2",
+    "pg://app@db:5432, mail a@b.c",
+  ])("%s is left alone", async (message) => {
+    expect((await failWith(message)).reply).toBe(`internal server error: ${message}\n`);
+  });
+
+  test("causes, fields and nested errors are covered, and the original is untouched", async () => {
+    const url = "pg://app:hunter2@db";
+    const cause = new AggregateError([new Error(url), url], "all failed", { cause: url });
+    const fields = { code: "E1", errno: 7, input: url, password: "hunter2", command: { args: ["hunter2"] } };
+    const error = Object.assign(new Error(url, { cause }), fields);
+    cause.errors.push(error);
+    const { lines } = await failWith(error);
+    expect(JSON.stringify(lines)).not.toContain("hunter2");
+    expect(lines[0].err).toMatchObject({
+      code: "E1",
+      errno: 7,
+      input: "pg://app:***@db",
+      stack: expect.stringContaining("all failed"),
+    });
+    expect(error.message).toBe(url);
+  });
+
+  test("a megabyte of near misses is no trouble", async () => {
+    const message = "://a:".repeat(200_000);
+    expect((await failWith(message)).reply).toHaveLength(message.length + "internal server error: \n".length);
+  });
+});
