@@ -4,7 +4,7 @@ import { send } from "./outbound/client.js";
 import { headersRule, urlRule } from "./outbound/options.js";
 import { withDeadline } from "./support/deadline.js";
 import { describeError } from "./support/errors.js";
-import { maskPasswords } from "./support/mask.js";
+import { maskSecrets } from "./support/mask.js";
 import { milliseconds, refuse } from "./support/options.js";
 
 const USAGE = `Usage: kube-healthz probe URL [options]
@@ -42,7 +42,7 @@ async function main(): Promise<void> {
   // The reply is text, not commands for a terminal.
   if (body)
     console.log(
-      maskPasswords(body)
+      maskSecrets(body)
         .replace(/[^\P{Cc}\n\t]/gu, "")
         .trimEnd(),
     );

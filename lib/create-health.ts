@@ -1,24 +1,24 @@
+import { CheckSet } from "./engine/check-set.js";
 import { checksRule } from "./engine/definition.js";
-import type { Checks } from "./engine/types.js";
+import { Readiness } from "./engine/readiness.js";
 import { Handler, sharedRules } from "./handler.js";
+import type { Health, HealthOptions } from "./health-types.js";
+import { Endpoint } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
-import { ENDPOINT } from "./serve/internals.js";
 import { nodeMiddleware } from "./serve/node-adapter.js";
+import { pathsRule, routesFor } from "./serve/paths.js";
 import { ProbeServers } from "./serve/probe-servers.js";
-import { serverRule } from "./shutdown/drains/http.js";
-import { installShutdown } from "./shutdown/graceful-shutdown.js";
-import type { Probes } from "./shutdown/sequence.js";
-import type { Health, HealthOptions, ShutdownController } from "./shutdown/types.js";
-import { linkStartup, STARTUP } from "./startup.js";
+import { Shutdown } from "./shutdown/shutdown.js";
 import { Log } from "./support/log.js";
-import { oneOrMany, shape } from "./support/options.js";
+import { shape } from "./support/options.js";
 
-const SHUTDOWN = "shutdown";
+const GROUPS = ["liveness", "startup", "readiness"] as const;
 
 const optionsRule = shape({
   liveness: checksRule,
   readiness: checksRule,
   startup: checksRule,
+  paths: pathsRule,
   ...sharedRules,
 });
 
@@ -32,63 +32,58 @@ const optionsRule = shape({
  */
 export function createHealth(options?: HealthOptions): Health {
   const given = optionsRule(options, "createHealth options");
-  const reserved = [SHUTDOWN, STARTUP].find((name) => given.readiness.has(name));
-  if (reserved)
-    throw new TypeError(`createHealth options.readiness: "${reserved}" is built in; choose another name`);
+  Readiness.refuseReserved(given.readiness, "createHealth options.readiness");
 
-  const { timeoutMs, failureStatus, exposeErrors = false } = given;
+  const { timeoutMs, failureStatus, exposeErrors = false, info, paths } = given;
   const log = new Log(given.logger);
-  const handler = (name: string, checks: unknown) =>
-    new Handler({ name, checks: checks as Checks, timeoutMs, failureStatus, exposeErrors, logger: log });
-  const liveness = handler("healthz", given.liveness);
-  const startup = handler("startupz", given.startup);
-  const readiness = handler("readyz", given.readiness);
-  linkStartup(startup, readiness);
-
-  let shuttingDown: Error | undefined;
-  readiness.add(SHUTDOWN, () => shuttingDown);
-
-  const mounts = [
-    { path: "/readyz", endpoint: readiness[ENDPOINT] },
-    { path: "/healthz", endpoint: liveness[ENDPOINT] },
-    { path: "/livez", endpoint: liveness[ENDPOINT] },
-    { path: "/startupz", endpoint: startup[ENDPOINT] },
-  ];
-  const probeServers = new ProbeServers();
-  const probes: Probes = {
-    failReadiness() {
-      shuttingDown = new Error("process is shutting down");
-      readiness[ENDPOINT].checks.drain(SHUTDOWN, shuttingDown);
-    },
-    stopBackgroundChecks() {
-      for (const each of [liveness, readiness, startup]) each.close();
-    },
-    close() {
-      probes.stopBackgroundChecks();
-      return probeServers.close();
-    },
+  const readiness = new Readiness({ timeoutMs, log });
+  const endpointOf = (checks: CheckSet) => new Endpoint(checks, { failureStatus, exposeErrors, info });
+  const endpoints = {
+    liveness: endpointOf(new CheckSet({ name: "healthz", timeoutMs, log })),
+    readiness: endpointOf(readiness.checks),
+    startup: endpointOf(readiness.startupChecks),
   };
-  let installed: ShutdownController | undefined;
+  const routes = routesFor(paths, endpoints, (name) => readiness.isBuiltIn(name));
+  // After everything that can throw, since adding a background check starts it.
+  for (const group of GROUPS) {
+    for (const [name, definition] of given[group]) endpoints[group].checks.add(name, definition);
+  }
+
+  const probeServers = new ProbeServers(routes);
+  const stopBackgroundChecks = () => {
+    for (const group of GROUPS) endpoints[group].checks.close();
+  };
+  const close = () => {
+    stopBackgroundChecks();
+    return probeServers.close();
+  };
+  const shutdown = new Shutdown(log, {
+    failReadiness: () => readiness.shutDown(),
+    isProbeServer: (server) => probeServers.isOwn(server),
+    stopBackgroundChecks,
+    close,
+  });
 
   return {
-    liveness,
-    readiness,
-    startup,
-    middleware: () => nodeMiddleware(mounts),
-    fetchHandler: () => fetchHandler(mounts),
-    listen: (port, host) => probeServers.listen(nodeMiddleware(mounts), port, host),
-    close: () => probes.close(),
-    gracefulShutdown(servers, shutdownOptions) {
-      // The first of two sequences to end would exit under the other.
-      if (installed)
-        throw new Error("gracefulShutdown is already installed; pass all the servers in one call");
-      const all = oneOrMany(serverRule)(servers, "gracefulShutdown servers");
-      const toDrain = all.filter((server) => !probeServers.has(server));
-      const controller = installShutdown(toDrain, shutdownOptions, probes, log, () => {
-        if (installed === controller) installed = undefined;
-      });
-      installed = controller;
-      return controller;
+    liveness: new Handler(endpoints.liveness),
+    readiness: new Handler(endpoints.readiness),
+    startup: new Handler(endpoints.startup),
+    paths: structuredClone(paths),
+    middleware: () => nodeMiddleware(routes),
+    fetchHandler: () => fetchHandler(routes),
+    listen: (port, host) => probeServers.listen(port, host),
+    attach(server) {
+      probeServers.attach(server);
+      return server;
     },
+    close,
+    pause: (reason) => readiness.pause(reason),
+    resume: () => readiness.resume(),
+    get paused() {
+      return readiness.isPaused;
+    },
+    gracefulShutdown: (servers, shutdownOptions) => shutdown.install(servers, shutdownOptions),
+    drainSignal: shutdown.drainSignal,
+    track: (work) => shutdown.track(work),
   };
 }

@@ -1,11 +1,10 @@
 import { CheckSet } from "./engine/check-set.js";
 import { checksRule, define } from "./engine/definition.js";
-import type { Check, CheckChange, Report } from "./engine/types.js";
+import type { Check, HandlerEvents, Report } from "./engine/types.js";
 import { Endpoint, type ExposeErrors } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
-import { ENDPOINT } from "./serve/internals.js";
-import { nodeMiddleware } from "./serve/node-adapter.js";
-import { mountAt } from "./serve/routes.js";
+import { mountedMiddleware, nodeMiddleware } from "./serve/node-adapter.js";
+import { pathRule, routeTo } from "./serve/routes.js";
 import type { FetchHandler, HandlerOptions, Middleware } from "./serve/types.js";
 import { Log, loggerRule } from "./support/log.js";
 import {
@@ -19,7 +18,10 @@ import {
   string,
 } from "./support/options.js";
 
-/** @internal */
+/**
+ * The options that `createHealth` takes too.
+ * @internal
+ */
 export const sharedRules = {
   timeoutMs: optional(milliseconds(), 900),
   // The kubelet takes any status below 400 for a pass.
@@ -29,10 +31,17 @@ export const sharedRules = {
       ["boolean", "function"].includes(typeof value),
     ),
   ),
+  info: shape({
+    version: optional(string),
+    releaseId: optional(string),
+    serviceId: optional(string),
+    description: optional(string),
+  }),
   logger: loggerRule,
 };
 
 const optionsRule = shape({ checks: checksRule, name: optional(printableName, "healthz"), ...sharedRules });
+const mountRule = shape({ path: optional(pathRule, "") });
 const runRule = shape({ exclude: optional(listOf(string), []) });
 
 /**
@@ -43,28 +52,31 @@ const runRule = shape({ exclude: optional(listOf(string), []) });
  * app.use("/readyz", readyz.middleware());
  */
 export class Handler {
-  /** @internal */
-  readonly [ENDPOINT]: Endpoint;
+  readonly #endpoint: Endpoint;
   readonly #checks: CheckSet;
 
-  constructor(options?: HandlerOptions) {
-    const { checks, name, timeoutMs, failureStatus, exposeErrors, logger } = optionsRule(
-      options,
-      "Handler options",
-    );
-    this.#checks = new CheckSet(name, timeoutMs, new Log(logger));
-    this[ENDPOINT] = new Endpoint(this.#checks, failureStatus, exposeErrors ?? true);
-    for (const [checkName, definition] of checks) this.#checks.add(checkName, definition);
+  constructor(options?: HandlerOptions);
+  /** @internal `createHealth` builds its endpoints itself. */
+  constructor(endpoint: Endpoint);
+  constructor(given?: HandlerOptions | Endpoint) {
+    this.#endpoint = given instanceof Endpoint ? given : endpointFrom(given);
+    this.#checks = this.#endpoint.checks;
+  }
+
+  /** The word in the last line of a reply, in logs and in metrics. */
+  get name(): string {
+    return this.#checks.settings.name;
   }
 
   /** Without `path`, URLs are relative to the mount. With it, other URLs go to `next`, or get 404. */
   middleware(options?: { path?: string }): Middleware {
-    return nodeMiddleware(mountAt(this[ENDPOINT], options, "middleware options"));
+    const { path } = mountRule(options, "middleware options");
+    return path ? nodeMiddleware([routeTo(this.#endpoint, path)]) : mountedMiddleware(this.#endpoint);
   }
 
   /** Serves at `path`, by default `/`. Other URLs get 404. */
   fetchHandler(options?: { path?: string }): FetchHandler {
-    return fetchHandler(mountAt(this[ENDPOINT], options, "fetchHandler options"));
+    return fetchHandler([routeTo(this.#endpoint, mountRule(options, "fetchHandler options").path)]);
   }
 
   /** Safe while serving. Throws if the name is taken. */
@@ -78,26 +90,40 @@ export class Handler {
     return this.#checks.remove(name);
   }
 
-  /** Evaluates the checks as a probe would. A failing check is in the report, not a rejection. */
-  run(options?: { exclude?: readonly string[] }): Promise<Report> {
-    return new Promise((resolve) => {
-      const exclude = new Set(runRule(options, "run options").exclude);
-      // Copies, since these results also answer probes.
-      const done = ({ status, checks }: Report) =>
-        resolve({ status, checks: checks.map((check) => ({ ...check })) });
-      this.#checks.runAll({ exclude, req: undefined, timed: true, done });
-    });
+  /** The names of the checks, sorted. */
+  names(): string[] {
+    return this.#checks.sorted.map(({ name }) => name);
   }
 
-  /** Listens for a check's state being first set, or flipping. */
-  on(event: "change", listener: (change: CheckChange) => unknown): this {
-    this.#checks.listeners.on(event, listener);
+  /** Evaluates the checks as a probe would. A failing check is in the report, not a rejection. */
+  async run(options?: { exclude?: readonly string[] }): Promise<Report> {
+    const exclude = new Set(runRule(options, "run options").exclude);
+    return copyOf(await this.#checks.runAll({ exclude, req: undefined, timed: true }));
+  }
+
+  /**
+   * The last known states, at once and with no call. A check with no result yet is left out, and the
+   * status is `fail` until each has had a first one.
+   */
+  snapshot(): Report {
+    return copyOf(this.#checks.snapshot());
+  }
+
+  /** Adds a listener. One that throws or rejects is logged, and affects nothing else. */
+  on<Name extends keyof HandlerEvents>(
+    event: Name,
+    listener: (payload: HandlerEvents[Name]) => unknown,
+  ): this {
+    this.#checks.events.on(event, listener);
     return this;
   }
 
   /** Removes a listener. */
-  off(event: "change", listener: (change: CheckChange) => unknown): this {
-    this.#checks.listeners.off(event, listener);
+  off<Name extends keyof HandlerEvents>(
+    event: Name,
+    listener: (payload: HandlerEvents[Name]) => unknown,
+  ): this {
+    this.#checks.events.off(event, listener);
     return this;
   }
 
@@ -105,4 +131,22 @@ export class Handler {
   close(): void {
     this.#checks.close();
   }
+}
+
+function endpointFrom(options: unknown): Endpoint {
+  const given = optionsRule(options, "Handler options");
+  const { name, timeoutMs, failureStatus, exposeErrors = true, info } = given;
+  const checks = new CheckSet({ name, timeoutMs, log: new Log(given.logger) });
+  for (const [checkName, definition] of given.checks) checks.add(checkName, definition);
+  return new Endpoint(checks, { failureStatus, exposeErrors, info });
+}
+
+/** The originals also answer probes, so a caller must not be able to change them. */
+function copyOf({ status, checks }: Report): Report {
+  return {
+    status,
+    checks: checks.map((check) =>
+      "details" in check ? { ...check, details: structuredClone(check.details) } : { ...check },
+    ),
+  };
 }

@@ -11,13 +11,9 @@ export type {
   Report,
   Status,
 } from "./engine/types.js";
+export { type Verdict, verdict } from "./engine/verdict.js";
 export { Handler } from "./handler.js";
+export type { Health, HealthOptions } from "./health-types.js";
 export type { FetchHandler, HandlerOptions, Middleware } from "./serve/types.js";
-export type {
-  Health,
-  HealthOptions,
-  ShutdownController,
-  ShutdownHook,
-  ShutdownOptions,
-} from "./shutdown/types.js";
-export type { Logger } from "./support/log.js";
+export type { ShutdownController, ShutdownHook, ShutdownOptions } from "./shutdown/types.js";
+export type { Logger } from "./support/loggers.js";

@@ -62,6 +62,13 @@ test("listen serves only the probes, reports a port in use, and ends with close"
   expect(server.listening).toBe(false);
 });
 
+test("close also ends a listen that is still on its way", async () => {
+  const { health } = await start();
+  const pending = health.listen(0, "localhost");
+  await health.close();
+  expect((await pending).listening).toBe(false);
+});
+
 describe("start-up", () => {
   test("readiness drives each check until it has passed once, and never again", async () => {
     const quick = vi.fn(() => false).mockReturnValueOnce(true);
@@ -102,6 +109,29 @@ describe("start-up", () => {
     expect(await body("/readyz/startup")).toBe("internal server error: waiting for late\n");
     for (const name of ["late", "later"]) health.startup.remove(name);
     expect(await body("/readyz?verbose")).toBe("[+]shutdown ok\nreadyz check passed\n");
+  });
+
+  test("a readiness check of the user's named startup clashes with start-up checks, in either order", async () => {
+    const [first, second] = [await start(), await start({ startup: { warm: fail() } })];
+    first.health.readiness.add("startup", ping);
+    expect(() => first.health.startup.add("warm", fail())).toThrow(/need the name "startup"/);
+    expect([first.health.startup.names(), first.health.readiness.names()]).toEqual([
+      [],
+      ["shutdown", "startup"],
+    ]);
+
+    expect(() => second.health.readiness.add("startup", ping)).toThrow(/already has a check named "startup"/);
+    second.health.readiness.remove("startup");
+    expect(() => second.health.readiness.add("startup", ping)).toThrow(/need the name "startup"/);
+  });
+
+  test("adding checks one by one sorts nothing until they are asked for", async () => {
+    const { health } = await start();
+    const sort = vi.spyOn(Array.prototype, "sort");
+    for (let index = 0; index < 6500; index++) health.startup.add(`check${index}`, ping);
+    const sorts = sort.mock.calls.length;
+    sort.mockRestore();
+    expect([sorts, (await health.readiness.run()).status]).toEqual([0, "pass"]);
   });
 
   test("required at start-up, optional afterwards", async () => {

@@ -6,9 +6,9 @@ import { fromRoot, node } from "./support/index.js";
 // Each name here is a promise kept for good.
 const ENTRY_POINTS = {
   "": {
-    values: "Handler createHealth ping",
+    values: "Handler createHealth ping verdict",
     types: `Check CheckChange CheckContext CheckPolicy CheckResult Checker Checks FetchHandler HandlerOptions Health
-      HealthOptions Logger Middleware Report ShutdownController ShutdownHook ShutdownOptions Status`,
+      HealthOptions Logger Middleware Report ShutdownController ShutdownHook ShutdownOptions Status Verdict`,
   },
   "/checks": {
     values: "diskCheck dnsCheck eventLoopCheck heartbeatCheck httpCheck memoryCheck tcpCheck",

@@ -1,5 +1,5 @@
 import { statfs } from "node:fs/promises";
-import type { Checker } from "../engine/types.js";
+import type { Checker } from "../index.js";
 import { integer, optional, printableName, ratio, shape } from "../support/options.js";
 import { uncancellable } from "./uncancellable.js";
 import { mebibytes, percent } from "./units.js";

@@ -1,5 +1,5 @@
 import dns from "node:dns/promises";
-import type { Checker } from "../engine/types.js";
+import type { Checker } from "../index.js";
 import { hostRule } from "../outbound/options.js";
 import { uncancellable } from "./uncancellable.js";
 

@@ -1,4 +1,4 @@
-import type { Checker } from "../engine/types.js";
+import type { Checker } from "../index.js";
 import { milliseconds, optional, shape } from "../support/options.js";
 
 /** Options of `eventLoopCheck()`. */

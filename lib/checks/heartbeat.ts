@@ -1,4 +1,4 @@
-import type { Checker } from "../engine/types.js";
+import type { Checker } from "../index.js";
 import { milliseconds, shape } from "../support/options.js";
 
 /** A checker, and the function that keeps it passing. */

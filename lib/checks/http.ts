@@ -1,4 +1,4 @@
-import type { Checker } from "../engine/types.js";
+import type { Checker } from "../index.js";
 import { send } from "../outbound/client.js";
 import { headersRule, publicUrl, urlRule } from "../outbound/options.js";
 import { integer, oneOf, oneOrMany, optional, shape } from "../support/options.js";

@@ -1,5 +1,5 @@
 import { getHeapStatistics } from "node:v8";
-import type { Checker } from "../engine/types.js";
+import type { Checker } from "../index.js";
 import { integer, optional, ratio, shape } from "../support/options.js";
 import { mebibytes, percent } from "./units.js";
 

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { connect } from "node:net";
-import type { Checker } from "../engine/types.js";
+import type { Checker } from "../index.js";
 import { hostRule } from "../outbound/options.js";
 import { port, shape } from "../support/options.js";
 

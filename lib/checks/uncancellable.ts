@@ -1,4 +1,4 @@
-import type { Checker } from "../engine/types.js";
+import type { Checker } from "../index.js";
 
 /**
  * A checker for work on libuv's thread pool, which nothing can cancel. It rejects when `signal`

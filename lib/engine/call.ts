@@ -1,8 +1,8 @@
 import type { IncomingMessage } from "node:http";
 import { setDeadline, timeoutError } from "../support/deadline.js";
-import { toError } from "../support/errors.js";
-import type { CheckContext, Checker } from "./types.js";
-import { failureIn } from "./verdict.js";
+import type { Check } from "./check.js";
+import type { CheckContext, State } from "./types.js";
+import { failure, judge, type Verdict } from "./verdict.js";
 
 /** Makes its AbortController only when asked: that costs more than all the rest of a call. */
 class Context implements CheckContext {
@@ -18,79 +18,84 @@ class Context implements CheckContext {
     return this.#controller.signal;
   }
 
+  // Static, so that a checker does not find it on its context.
   static abort(context: Context, reason: Error): void {
     context.#controller ??= new AbortController();
     context.#controller.abort(reason);
   }
 }
 
-export interface CallerOwner {
-  /** Once for each call, when it settles or at its deadline. Never synchronously. */
-  callEnded(error: Error | undefined, durationMs: number | undefined, abandoned: boolean): void;
-  /** An abandoned call has settled after all. */
-  lateCallSettled(): void;
-}
+/** One call of a checker. It ends when the checker settles or at its deadline, and never synchronously. */
+export class Call {
+  /** The state in which the call left its check. Undefined until it ends. */
+  result: State | undefined;
 
-/**
- * Calls a checker, one call at a time. It is reused, to spare each call its callbacks, until a call
- * times out: then the owner takes a new one, and the late result comes here, where it is ignored.
- */
-export class Caller {
-  readonly #checker: Checker;
-  readonly #owner: CallerOwner;
-  readonly #onValue = (value: unknown) => this.#settle(failureIn(value));
-  readonly #onThrow = (thrown: unknown) => this.#settle(toError(thrown));
-  #context: Context | undefined;
+  readonly #check: Check;
+  readonly #context: Context;
   #startedAt: number | undefined;
   #cancelDeadline: (() => void) | undefined;
-  #abandoned = false;
-
-  constructor(checker: Checker, owner: CallerOwner) {
-    this.#checker = checker;
-    this.#owner = owner;
-  }
-
-  get isBusy(): boolean {
-    return this.#context !== undefined;
-  }
+  #timedOut = false;
+  // Callbacks, because a promise for each call doubles the cost of a probe. Most calls have one waiter.
+  #firstWaiter: (() => void) | undefined;
+  #otherWaiters: (() => void)[] | undefined;
 
   /** Reading the clock twice costs as much as a trivial check, so a quick call is timed only on request. */
-  start(req: IncomingMessage | undefined, timed: boolean): void {
-    const checker = this.#checker;
+  constructor(check: Check, req: IncomingMessage | undefined, timed: boolean) {
+    this.#check = check;
     this.#context = new Context(req);
-    this.#startedAt = timed ? performance.now() : undefined;
+    if (timed) this.#startedAt = performance.now();
+  }
+
+  start(): void {
+    const checker = this.#check.definition.check;
     try {
-      Promise.resolve(checker(this.#context)).then(this.#onValue, this.#onThrow);
+      Promise.resolve(checker(this.#context)).then(this.#returned.bind(this), this.#threw.bind(this));
     } catch (thrown) {
-      Promise.reject(thrown).catch(this.#onThrow);
+      queueMicrotask(() => this.#threw(thrown));
     }
   }
 
-  /** Apart from `start`, so that a call which settles straight away never pays for a timer. */
-  armDeadline(timeoutMs: number, keepsProcessAlive: boolean): void {
-    const context = this.#context;
-    if (!context || this.#cancelDeadline) return;
+  onEnd(waiter: () => void): void {
+    if (!this.#firstWaiter) this.#firstWaiter = waiter;
+    else if (this.#otherWaiters) this.#otherWaiters.push(waiter);
+    else this.#otherWaiters = [waiter];
+  }
+
+  /** Separate from `start`, so that a call which settles straight away never pays for a timer. */
+  startDeadline(): void {
+    if (this.result || this.#cancelDeadline) return;
+    const { timeoutMs, isInBackground } = this.#check;
     this.#startedAt ??= performance.now();
-    this.#cancelDeadline = setDeadline(timeoutMs, () => this.#abandon(context, timeoutMs), keepsProcessAlive);
+    this.#cancelDeadline = setDeadline(timeoutMs, () => this.#timeOut(timeoutMs), { unref: isInBackground });
   }
 
-  #settle(error: Error | undefined): void {
+  #returned(value: unknown): void {
+    this.#settled(judge(value));
+  }
+
+  #threw(thrown: unknown): void {
+    this.#settled(failure(thrown));
+  }
+
+  #settled(verdict: Verdict): void {
     this.#cancelDeadline?.();
-    this.#cancelDeadline = undefined;
-    if (this.#abandoned) this.#owner.lateCallSettled();
-    else this.#end(error);
+    if (this.#timedOut) this.#check.abandonedCallSettled();
+    else this.#end(verdict);
   }
 
-  #abandon(context: Context, timeoutMs: number): void {
+  #timeOut(timeoutMs: number): void {
     const error = timeoutError(timeoutMs);
-    this.#abandoned = true;
-    Context.abort(context, error);
-    this.#end(error);
+    this.#timedOut = true;
+    Context.abort(this.#context, error);
+    this.#end(failure(error));
   }
 
-  #end(error: Error | undefined): void {
+  #end(verdict: Verdict): void {
     const durationMs = this.#startedAt === undefined ? undefined : performance.now() - this.#startedAt;
-    this.#context = undefined;
-    this.#owner.callEnded(error, durationMs, this.#abandoned);
+    this.result = this.#check.callEnded(verdict, durationMs, this.#timedOut);
+    this.#firstWaiter?.();
+    if (this.#otherWaiters) for (const waiter of this.#otherWaiters) waiter();
+    // A hung checker keeps this object alive, and must not keep the probes with it.
+    this.#firstWaiter = this.#otherWaiters = undefined;
   }
 }

@@ -1,124 +1,199 @@
-import { guarded } from "../support/errors.js";
-import { ChangeListeners } from "../support/events.js";
+import { Events } from "../support/events.js";
 import type { Log } from "../support/log.js";
 import { sortByUtf8 } from "../support/sort.js";
-import { Runner, type RunnerHost, type State } from "./check.js";
+import { Check } from "./check.js";
 import type { Definition } from "./definition.js";
-import { Run, type RunHost, type RunRequest } from "./run.js";
-import type { CheckChange, CheckResult, Report, Status } from "./types.js";
+import { type RunOptions, run } from "./run.js";
+import { Tally } from "./tally.js";
+import type { CheckResult, HandlerEvents, Report, State, Status } from "./types.js";
 
-/** What the other parts of this package can watch. */
-export interface CheckObserver {
-  added?(name: string): void;
-  removed?(name: string): void;
-  /** Set `isMetered` to hear of every call. */
-  called?(name: string, passed: boolean, durationMs: number): void;
-}
-
-const DEFAULT_PING = "ping";
-
-/** The checks of one endpoint. */
-export class CheckSet implements RunnerHost, RunHost {
+export interface CheckSetSettings {
   readonly name: string;
   readonly timeoutMs: number;
-  readonly listeners: ChangeListeners<CheckChange>;
-  readonly observers: CheckObserver[] = [];
-  stopsOncePassed = false;
-  isMetered = false;
+  readonly log: Log;
+  /** A check that has passed once is never called again. */
+  readonly passesForGood?: boolean;
+  /** May throw, to refuse a check that is about to be added. */
+  readonly admit?: (name: string, definition: Definition) => void;
+  /** While this gives true, changes are not logged. */
+  readonly isQuiet?: () => boolean;
+}
 
-  readonly #log: Log;
-  readonly #runners = new Map<string, Runner>();
-  readonly #slowRuns = new Set<Run>();
-  #sorted: readonly Runner[] | undefined;
-  #drainFailure: CheckResult | undefined;
+/** As in controller-runtime, an endpoint with no checks answers as if it had this one. */
+const DEFAULT_PING: CheckResult = { name: "ping", status: "pass" };
 
-  constructor(name: string, timeoutMs: number, log: Log) {
-    this.name = name;
-    this.timeoutMs = timeoutMs;
-    this.listeners = new ChangeListeners(log);
-    this.#log = log;
+/** The checks of one endpoint. */
+export class CheckSet {
+  readonly settings: CheckSetSettings;
+  readonly events: Events<HandlerEvents>;
+
+  readonly #checks = new Map<string, Check>();
+  #sorted: readonly Check[] | undefined;
+  readonly #tally = new Tally();
+  #announcedStatus: Status | undefined;
+  /** The checks that `force` has failed, by name. */
+  readonly #forced = new Map<string, State>();
+  /** A function for each root probe that waits for I/O, which ends it if a forced check has decided it. */
+  readonly #slowProbes = new Set<() => void>();
+
+  constructor(settings: CheckSetSettings) {
+    this.settings = settings;
+    this.events = new Events(["change", "status", "call", "add", "remove"], settings.log);
   }
 
-  /** A sorted snapshot, which `add` and `remove` replace and never change. */
-  get runners(): readonly Runner[] {
-    this.#sorted ??= sortByUtf8(this.#runners.values(), (runner) => runner.name);
+  get size(): number {
+    return this.#checks.size;
+  }
+
+  /** `add` and `remove` replace this list and never change it, so a run in flight keeps its own. */
+  get sorted(): readonly Check[] {
+    this.#sorted ??= sortByUtf8(this.#checks.values(), (check) => check.name);
     return this.#sorted;
   }
 
-  has(name: string): boolean {
-    return this.#runners.has(name);
+  get(name: string): Check | undefined {
+    return this.#checks.get(name);
   }
 
   add(name: string, definition: Definition): void {
-    if (this.has(name)) {
-      throw new Error(`${this.name} already has a check named ${JSON.stringify(name)}; choose another name`);
+    if (this.#checks.has(name)) {
+      throw new Error(
+        `${this.settings.name} already has a check named ${JSON.stringify(name)}; choose another name`,
+      );
     }
-    this.#runners.set(name, new Runner(name, definition, this));
+    this.settings.admit?.(name, definition);
+    this.#checks.set(name, new Check(name, definition, this));
     this.#sorted = undefined;
-    for (const observer of this.observers) observer.added?.(name);
+    this.#tally.count(undefined, 1);
+    this.events.emit("add", { name });
   }
 
   remove(name: string): boolean {
-    this.#runners.get(name)?.stopBackground();
-    if (!this.#runners.delete(name)) return false;
+    const check = this.#checks.get(name);
+    if (!check) return false;
+    check.stopBackground();
+    this.#checks.delete(name);
+    this.#forced.delete(name);
     this.#sorted = undefined;
-    for (const observer of this.observers) observer.removed?.(name);
+    this.#tally.count(check.state?.status, -1);
+    this.events.emit("remove", { name });
+    if (check.state || this.size > 0) this.#announceStatus();
     return true;
   }
 
   close(): void {
-    for (const runner of this.#runners.values()) runner.stopBackground();
+    for (const check of this.#checks.values()) check.stopBackground();
   }
 
-  runAll(request: RunRequest): void {
-    if (this.#runners.size === 0) request.done(defaultReport());
-    else new Run(this.runners, request, this).start();
+  /**
+   * Fails a check at once and until it is removed; its checker must fail from now on too. Probes
+   * then have no reason to wait for the other checks, so even those in flight are answered.
+   */
+  force(name: string, error: Error): void {
+    const check = this.#checks.get(name);
+    if (!check) return;
+    this.#forced.set(name, { name, status: "fail", error });
+    check.fail(error);
+    for (const endIfDecided of this.#slowProbes) endIfDecided();
   }
 
-  /** Returns false, and never calls `done`, if there is no such check. */
-  runOne(name: string, request: RunRequest): boolean {
-    const runner = this.#runners.get(name);
-    if (runner) new Run([runner], request, this).start();
-    else if (this.#runners.size === 0 && name === DEFAULT_PING) request.done(defaultReport());
-    else return false;
-    return true;
-  }
-
-  /** The check `name` fails from now on, so no run that includes it has a reason to wait for the others. */
-  drain(name: string, error: Error): void {
-    this.#drainFailure = { name, status: "fail", error };
-    for (const run of this.#slowRuns) run.cutShort(this.#drainFailure);
-  }
-
-  slowRunBegan(run: Run): void {
-    this.#slowRuns.add(run);
-    if (this.#drainFailure) run.cutShort(this.#drainFailure);
-  }
-
-  slowRunEnded(run: Run): void {
-    this.#slowRuns.delete(run);
-  }
-
-  called(runner: Runner, passed: boolean, durationMs: number): void {
-    for (const observer of this.observers) {
-      if (this.#holds(runner)) guarded(() => observer.called?.(runner.name, passed, durationMs));
+  async runAll(options: RunOptions): Promise<Report> {
+    if (this.size === 0) {
+      this.#announceStatus();
+      return { status: "pass", checks: [DEFAULT_PING] };
     }
+    let endIfDecided: (() => void) | undefined;
+    let forced: State[] = [];
+    let results = await run(this.sorted, this.#timedForListeners(options), (cutShort) => {
+      endIfDecided = () => {
+        forced = this.#forcedIn(options);
+        if (forced.length > 0) cutShort();
+      };
+      this.#slowProbes.add(endIfDecided);
+      endIfDecided();
+    });
+    if (endIfDecided) this.#slowProbes.delete(endIfDecided);
+    // A run that was cut short must fail, even if what cut it has been removed since.
+    if (this.#forced.size + forced.length > 0)
+      results = withForced(results, [...this.#forcedIn(options), ...forced]);
+    return { status: worstOf(results), checks: results };
   }
 
-  changed(runner: Runner, { name, status, error }: State, previous: Status | undefined): void {
-    if (!this.#holds(runner)) return;
-    const fields = { endpoint: this.name, check: name };
-    // The drain logs itself, and its hooks close what the other checks use.
-    if (!this.#drainFailure) this.#log.change("health check", fields, error, previous === undefined);
-    this.listeners.emit({ name, status, previous, ...(error && { error }) });
+  /** Gives undefined if there is no such check. */
+  async runOne(name: string, options: RunOptions): Promise<CheckResult | undefined> {
+    const check = this.#checks.get(name);
+    if (check) return (await run([check], this.#timedForListeners(options), () => {}))[0];
+    return this.size === 0 && name === DEFAULT_PING.name ? DEFAULT_PING : undefined;
+  }
+
+  snapshot(): Report {
+    return {
+      status: this.#tally.status() ?? "fail",
+      checks: this.sorted.flatMap(({ state }) => state ?? []),
+    };
+  }
+
+  // Each Check reports to the three methods below.
+
+  called(check: Check, passed: boolean, durationMs: number): void {
+    if (this.#holds(check)) this.events.emit("call", { name: check.name, passed, durationMs });
+  }
+
+  changed(check: Check, { name, status, error }: State, previous: Status | undefined): void {
+    if (!this.#holds(check)) return;
+    this.#tally.count(previous, -1);
+    this.#tally.count(status, 1);
+    // Whoever forces a failure logs the reason itself.
+    if (!this.#forced.has(name) && !this.settings.isQuiet?.())
+      this.settings.log.change("health check", this.#logFields(check), error, previous === undefined);
+    this.events.emit("change", { name, status, previous, ...(error && { error }) });
+    this.#announceStatus();
+  }
+
+  passedByMistake(check: Check): void {
+    this.settings.log.warn(
+      this.#logFields(check),
+      "health check passed, though its result looks like a failure; to fail it, throw, or return false or verdict.fail(message)",
+    );
   }
 
   /** False once the check is removed, though a call of it may still be out. */
-  #holds(runner: Runner): boolean {
-    return this.#runners.get(runner.name) === runner;
+  #holds(check: Check): boolean {
+    return this.#checks.get(check.name) === check;
+  }
+
+  #logFields({ name }: Check): object {
+    return { endpoint: this.settings.name, check: name };
+  }
+
+  #timedForListeners(options: RunOptions): RunOptions {
+    return this.events.hasListener("call") ? { ...options, timed: true } : options;
+  }
+
+  #forcedIn({ exclude }: RunOptions): State[] {
+    return [...this.#forced.values()].filter(({ name }) => !exclude?.has(name));
+  }
+
+  #announceStatus(): void {
+    const [status, previous] = [this.#tally.status(), this.#announcedStatus];
+    if (!status || status === previous) return;
+    this.#announcedStatus = status;
+    this.events.emit("status", { status, previous });
   }
 }
 
-function defaultReport(): Report {
-  return { status: "pass", checks: [{ name: DEFAULT_PING, status: "pass" }] };
+/** A run that began before a check was forced has it as passing, or does not have it at all. */
+function withForced(results: readonly CheckResult[], forced: readonly State[]): CheckResult[] {
+  const byName = new Map(results.map((result) => [result.name, result]));
+  for (const state of forced) if (byName.get(state.name)?.status !== "fail") byName.set(state.name, state);
+  return sortByUtf8(byName.values(), ({ name }) => name);
+}
+
+function worstOf(results: readonly CheckResult[]): Status {
+  let worst: Status = "pass";
+  for (const { status } of results) {
+    if (status === "fail") return status;
+    if (status === "warn") worst = status;
+  }
+  return worst;
 }

@@ -1,146 +1,125 @@
 import type { IncomingMessage } from "node:http";
-import { Thresholds } from "../support/thresholds.js";
-import { Caller, type CallerOwner } from "./call.js";
+import { timeoutError } from "../support/deadline.js";
+import { Call } from "./call.js";
+import type { CheckSet } from "./check-set.js";
 import type { Definition } from "./definition.js";
 import { repeatInBackground } from "./policies/background.js";
 import { Cache } from "./policies/cache.js";
+import { Damping } from "./policies/damping.js";
 import { StuckCalls } from "./policies/stuck-calls.js";
-import type { CheckResult, Status } from "./types.js";
-
-/** The result of a check that was not excluded. */
-export type State = CheckResult & { readonly status: Status };
-
-/** Something that waits for a call to end. */
-export interface Waiter {
-  readonly req: IncomingMessage | undefined;
-  /** Whether it wants to know how long the call took. */
-  readonly timed: boolean;
-  receive(state: State, slot: number): void;
-}
-
-export interface RunnerHost {
-  readonly timeoutMs: number;
-  /** True for start-up checks. */
-  readonly stopsOncePassed: boolean;
-  called(runner: Runner, passed: boolean, durationMs: number): void;
-  changed(runner: Runner, state: State, previous: Status | undefined): void;
-}
+import type { State } from "./types.js";
+import { failure, PASSED_BY_MISTAKE, type Verdict } from "./verdict.js";
 
 /** One registered check: decides when it is called, shares the call in flight, and holds its state. */
-export class Runner implements CallerOwner {
+export class Check {
   readonly name: string;
   readonly definition: Definition;
-  /** Undefined until the first call ends. */
-  state: State | undefined;
+  readonly timeoutMs: number;
+  readonly isInBackground: boolean;
   readonly stopBackground: () => void = () => {};
 
-  readonly #host: RunnerHost;
-  readonly #passed: State;
-  readonly #failingStatus: Status;
-  readonly #inBackground: boolean;
-  // A check holds only the policies that it uses: each object that a probe touches is a miss in the CPU's cache.
-  readonly #thresholds: Thresholds | undefined;
+  readonly #set: CheckSet;
+  readonly #passing: State;
+  #state: State | undefined;
+  #call: Call | undefined;
+  #wasWarnedOf = false;
+  // A policy is made only for a check that uses it, which keeps a probe of many checks cheap.
+  readonly #damping: Damping | undefined;
   #cache: Cache | undefined;
   #stuckCalls: StuckCalls | undefined;
-  #caller: Caller;
-  // Most calls have one waiter, which then needs no list.
-  #starter: Waiter | undefined;
-  #starterSlot = 0;
-  #joiners: [Waiter, number][] | undefined;
 
-  constructor(name: string, definition: Definition, host: RunnerHost) {
-    const { check, cacheMs, intervalMs, failureThreshold, successThreshold, optional } = definition;
+  constructor(name: string, definition: Definition, set: CheckSet) {
+    const { timeoutMs, cacheMs, intervalMs, failureThreshold, successThreshold } = definition;
     this.name = name;
     this.definition = definition;
-    this.#host = host;
-    this.#passed = { name, status: "pass" };
-    this.#failingStatus = optional ? "warn" : "fail";
-    this.#inBackground = intervalMs !== undefined;
+    this.timeoutMs = timeoutMs ?? set.settings.timeoutMs;
+    this.isInBackground = intervalMs !== undefined;
+    this.#set = set;
+    this.#passing = { name, status: "pass" };
     if (cacheMs > 0) this.#cache = new Cache(cacheMs);
     if (failureThreshold > 1 || successThreshold > 1)
-      this.#thresholds = new Thresholds(failureThreshold, successThreshold);
-    this.#caller = new Caller(check, this);
-    if (intervalMs) this.stopBackground = repeatInBackground(intervalMs, () => this.#callInBackground());
+      this.#damping = new Damping(failureThreshold, successThreshold);
+    if (intervalMs) this.stopBackground = repeatInBackground(intervalMs, () => this.#tick());
   }
 
-  /** The state to answer with now, or undefined if the asker has to wait for a call. */
-  known(): State | undefined {
-    if (this.#inBackground) return this.state ?? this.#failed(new Error("no result yet"));
-    // Only the probe that starts a stuck check's retry waits for it.
-    const isRetrying = this.#stuckCalls?.isStuck && this.#caller.isBusy;
-    return isRetrying || this.#isResting() ? this.state : undefined;
+  /** Undefined until the first result. */
+  get state(): State | undefined {
+    return this.#state;
   }
 
-  /** Joins the call in flight, or starts one. The waiter must see to `armDeadline`. */
-  call(waiter: Waiter, slot: number): void {
-    if (this.#caller.isBusy) {
-      this.#joiners ??= [];
-      this.#joiners.push([waiter, slot]);
-    } else {
-      this.#starter = waiter;
-      this.#starterSlot = slot;
-      this.#caller.start(waiter.req, waiter.timed);
-    }
+  /** Answers a probe with a state if a policy allows that. Otherwise gives the call to wait for. */
+  ask(req: IncomingMessage | undefined, timed: boolean): State | Call {
+    if (this.isInBackground) return this.#state ?? this.#stateFor(failure("no result yet"));
+    if (this.#cache?.isFresh) return this.#state as State;
+    return this.#turnAwayIfStuck() ?? this.#call ?? this.#startCall(req, timed);
   }
 
-  armDeadline(): void {
-    this.#caller.armDeadline(this.definition.timeoutMs ?? this.#host.timeoutMs, !this.#inBackground);
+  /** Fails the check with no call. */
+  fail(error: Error): State {
+    return this.#moveTo(this.#stateFor(failure(error)));
   }
 
-  callEnded(error: Error | undefined, durationMs: number | undefined, abandoned: boolean): void {
-    if (abandoned) {
-      this.#caller = new Caller(this.definition.check, this);
-      this.#stuckCalls ??= new StuckCalls();
-      this.#stuckCalls.abandoned();
-    } else {
-      this.#stuckCalls?.settled(false);
+  callEnded(verdict: Verdict, durationMs: number | undefined, timedOut: boolean): State {
+    this.#call = undefined;
+    if (timedOut) this.#stuckCalls ??= new StuckCalls();
+    this.#stuckCalls?.callEnded(timedOut);
+    if (verdict === PASSED_BY_MISTAKE && !this.#wasWarnedOf) {
+      this.#wasWarnedOf = true;
+      this.#set.passedByMistake(this);
     }
 
-    // Taken first, as a listener may start the next call.
-    const starter = this.#starter;
-    const starterSlot = this.#starterSlot;
-    const joiners = this.#joiners;
-    this.#starter = this.#joiners = undefined;
-
-    const previous = this.state?.status;
-    const state = this.#record(error, durationMs);
-    if (durationMs !== undefined) this.#host.called(this, error === undefined, durationMs);
-    if (state.status !== previous) this.#host.changed(this, state, previous);
-    starter?.receive(state, starterSlot);
-    if (joiners) for (const [waiter, slot] of joiners) waiter.receive(state, slot);
-  }
-
-  lateCallSettled(): void {
-    this.#stuckCalls?.settled(true);
-  }
-
-  #isResting(): boolean {
-    return this.#cache?.isFresh === true || this.#stuckCalls?.isPaused === true;
-  }
-
-  #callInBackground(): void {
-    if (this.#caller.isBusy || this.#isResting()) return;
-    this.#caller.start(undefined, true);
-    this.armDeadline();
-  }
-
-  #failed(error: Error): State {
-    return { name: this.name, status: this.#failingStatus, error };
-  }
-
-  #record(error: Error | undefined, durationMs: number | undefined): State {
-    const passed = error === undefined;
-    const passing = this.#thresholds?.record(passed) ?? passed;
-    // Short of its success threshold, a check is still failing for its last reason.
-    const reason = passing ? undefined : (error ?? this.state?.error);
-    const state = reason ? this.#failed(reason) : this.#passed;
-    this.state = durationMs === undefined ? state : { ...state, durationMs };
-
-    if (passing && this.#host.stopsOncePassed) {
+    const state = this.#count(verdict);
+    if (state.status === "pass" && this.#set.settings.passesForGood) {
       this.#cache = new Cache(Infinity);
       this.stopBackground();
     }
     this.#cache?.renew();
-    return this.state;
+    if (durationMs === undefined) return this.#moveTo(state);
+    const timedState = this.#moveTo({ ...state, durationMs });
+    this.#set.called(this, verdict.status === "pass", durationMs);
+    return timedState;
+  }
+
+  abandonedCallSettled(): void {
+    this.#stuckCalls?.abandonedCallSettled();
+  }
+
+  #tick(): void {
+    if (!this.#turnAwayIfStuck() && !this.#call) this.#startCall(undefined, true).startDeadline();
+  }
+
+  #startCall(req: IncomingMessage | undefined, timed: boolean): Call {
+    const call = new Call(this, req, timed);
+    this.#call = call;
+    call.start();
+    return call;
+  }
+
+  /** Not calling a hung check counts as a failure, or a high threshold would keep it passing for minutes. */
+  #turnAwayIfStuck(): State | undefined {
+    // While a retry is out, only the probe that started it waits for it.
+    const isStuck = this.#call ? this.#stuckCalls?.isStuck : this.#stuckCalls?.isPaused;
+    if (!isStuck) return undefined;
+    const last = this.#state as State;
+    return this.#moveTo({ ...last, ...this.#count(failure(last.error ?? timeoutError(this.timeoutMs))) });
+  }
+
+  /** Counts a verdict towards the thresholds, and gives the state that results. */
+  #count(verdict: Verdict): State {
+    return this.#stateFor(this.#damping?.apply(verdict) ?? verdict);
+  }
+
+  #stateFor({ status, error, details }: Verdict): State {
+    const state: State = error
+      ? { name: this.name, status: this.definition.optional ? "warn" : status, error }
+      : this.#passing;
+    return details === undefined ? state : { ...state, details };
+  }
+
+  #moveTo(state: State): State {
+    const previous = this.#state?.status;
+    this.#state = state;
+    if (state.status !== previous) this.#set.changed(this, state, previous);
+    return state;
   }
 }

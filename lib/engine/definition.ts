@@ -1,4 +1,3 @@
-import { types } from "node:util";
 import {
   boolean,
   callable,
@@ -42,8 +41,9 @@ export function define(name: unknown, check: unknown): Definition {
 
 /** Validates every check before any is started, so a bad one leaves nothing running. */
 export const checksRule: Rule<Map<string, Definition>> = (checks = {}, label) => {
-  if (!types.isMap(checks) && !isPlainObject(checks))
-    refuse(label, "an object or a Map of name to check", checks);
-  const entries = types.isMap(checks) ? [...checks] : Object.entries(checks);
+  // By its tag, so that a Map of another realm, as under Jest, is one too.
+  const isMap = Object.prototype.toString.call(checks) === "[object Map]";
+  if (!isMap && !isPlainObject(checks)) refuse(label, "an object or a Map of name to check", checks);
+  const entries = isMap ? [...(checks as Map<unknown, unknown>)] : Object.entries(checks as object);
   return new Map(entries.map(([name, check]) => [name as string, define(name, check)]));
 };

@@ -1,104 +1,59 @@
 import type { IncomingMessage } from "node:http";
-import type { Runner, State, Waiter } from "./check.js";
-import type { CheckResult, Report, Status } from "./types.js";
+import { Call } from "./call.js";
+import type { Check } from "./check.js";
+import type { CheckResult } from "./types.js";
 
-/** What an asker wants of a run. */
-export interface RunRequest {
+export interface RunOptions {
   readonly exclude: ReadonlySet<string> | undefined;
   readonly req: IncomingMessage | undefined;
-  /** Whether the report should hold durations. */
+  /** Whether the results should hold durations. */
   readonly timed: boolean;
-  done(report: Report): void;
-}
-
-export interface RunHost {
-  /** Whether every call is to be timed. */
-  readonly isMetered: boolean;
-  /** The run is waiting for I/O. */
-  slowRunBegan(run: Run): void;
-  slowRunEnded(run: Run): void;
 }
 
 const resolved = Promise.resolve();
 
-/** One evaluation of some checks, in parallel. Callbacks spare each check a promise of its own. */
-export class Run implements Waiter {
-  readonly req: IncomingMessage | undefined;
-  readonly timed: boolean;
-  readonly #runners: readonly Runner[];
-  readonly #request: RunRequest;
-  readonly #host: RunHost;
-  readonly #results: (CheckResult | undefined)[];
-  #phase: "quick" | "slow" | "done" = "quick";
-  #pending = 0;
+/**
+ * Asks some checks side by side, and resolves to their results in the same order.
+ *
+ * If it has to wait for I/O, it gives `onSlow` a function that ends the run early. A check whose
+ * call is still out then shows its last state.
+ */
+export function run(
+  checks: readonly Check[],
+  { exclude, req, timed }: RunOptions,
+  onSlow: (cutShort: () => void) => void,
+): Promise<CheckResult[]> {
+  return new Promise((resolve) => {
+    const answers = checks.map((check) =>
+      exclude?.has(check.name) ? excluded(check) : check.ask(req, timed),
+    );
+    const resultOf = (answer: CheckResult | Call, index: number) =>
+      answer instanceof Call ? (answer.result ?? lastState(checks[index] as Check)) : answer;
+    const finish = () => resolve(answers.map(resultOf));
 
-  constructor(runners: readonly Runner[], request: RunRequest, host: RunHost) {
-    this.req = request.req;
-    this.timed = request.timed || host.isMetered;
-    this.#runners = runners;
-    this.#request = request;
-    this.#host = host;
-    this.#results = Array(runners.length);
-  }
-
-  start(): void {
-    const { exclude } = this.#request;
-    for (let slot = 0; slot < this.#runners.length; slot++) {
-      const runner = this.#runners[slot] as Runner;
-      const known = exclude?.has(runner.name) ? excluded(runner) : runner.known();
-      if (known) {
-        this.#results[slot] = known;
-      } else {
-        this.#pending++;
-        runner.call(this, slot);
-      }
+    let callsOut = 0;
+    const callEnded = () => --callsOut === 0 && finish();
+    for (const answer of answers) {
+      if (!(answer instanceof Call)) continue;
+      callsOut++;
+      answer.onEnd(callEnded);
     }
-    if (this.#pending === 0) this.#finish();
-    // A tick that is queued from a microtask runs after all of them, when only calls that wait for I/O are left.
-    else void resolved.then(() => this.#pending > 0 && process.nextTick(() => this.#turnSlow()));
-  }
+    if (callsOut === 0) return finish();
 
-  receive(state: State, slot: number): void {
-    if (this.#phase === "done") return;
-    this.#results[slot] = state;
-    if (--this.#pending === 0) this.#finish();
-  }
-
-  /** Ends the run with this failure, unless it leaves that check out. Calls still out give their check's last state. */
-  cutShort(failure: CheckResult): void {
-    if (this.#request.exclude?.has(failure.name) || !this.#runners.some(({ name }) => name === failure.name))
-      return;
-    for (const [slot, runner] of this.#runners.entries()) {
-      if (runner.name === failure.name) this.#results[slot] = failure;
-      else this.#results[slot] ??= runner.state ?? excluded(runner);
-    }
-    this.#finish();
-  }
-
-  #turnSlow(): void {
-    if (this.#phase === "done") return;
-    for (const runner of this.#runners) runner.armDeadline();
-    this.#phase = "slow";
-    this.#host.slowRunBegan(this);
-  }
-
-  #finish(): void {
-    if (this.#phase === "slow") this.#host.slowRunEnded(this);
-    this.#phase = "done";
-    const checks = this.#results as CheckResult[];
-    this.#request.done({ status: worstOf(checks), checks });
-  }
+    const startDeadlines = () => {
+      if (callsOut === 0) return;
+      for (const answer of answers) if (answer instanceof Call) answer.startDeadline();
+      onSlow(finish);
+    };
+    // Most checks settle within the microtasks. Wait for those, so that only slow ones need a timer.
+    void resolved.then(() => callsOut > 0 && process.nextTick(startDeadlines));
+  });
 }
 
-function excluded({ name }: Runner): CheckResult {
+function excluded({ name }: Check): CheckResult {
   return { name, status: "excluded" };
 }
 
-function worstOf(results: readonly CheckResult[]): Status {
-  let worst: Status = "pass";
-  for (const { status } of results) {
-    if (status === "fail") return status;
-    if (status === "warn") worst = status;
-  }
-  return worst;
+function lastState(check: Check): CheckResult {
+  return check.state ?? excluded(check);
 }

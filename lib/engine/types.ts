@@ -10,7 +10,7 @@ export interface CheckContext {
 
 /**
  * One health check, sync or async. It fails by throwing, rejecting, timing out, or giving `false`,
- * an `Error` or a fetch `Response` that is not ok. Anything else passes.
+ * an `Error`, `verdict.fail()` or a fetch `Response` that is not ok. Anything else passes.
  */
 export type Checker = (context: CheckContext) => unknown;
 
@@ -36,7 +36,7 @@ export type Check = Checker | ({ check: Checker } & CheckPolicy);
 /** Checks by name. */
 export type Checks = Readonly<Record<string, Check>> | ReadonlyMap<string, Check>;
 
-/** `"warn"` is the failure of an optional check. */
+/** `"warn"` is the failure of an optional check, or a `verdict.warn()`. */
 export type Status = "pass" | "warn" | "fail";
 
 /** One check's part of a {@link Report}. */
@@ -47,7 +47,12 @@ export interface CheckResult {
   readonly error?: Error;
   /** How long the last call took. */
   readonly durationMs?: number;
+  /** What the last call gave to its `verdict`. Nothing in it is masked. */
+  readonly details?: unknown;
 }
+
+/** The result of a check that was not excluded. */
+export type State = CheckResult & { readonly status: Status };
 
 /** The state of an endpoint, with its checks sorted by name. */
 export interface Report {
@@ -62,4 +67,16 @@ export interface CheckChange {
   /** Undefined for the first result. */
   readonly previous: Status | undefined;
   readonly error?: Error;
+}
+
+/** What the listeners of each of a Handler's events are given. */
+export interface HandlerEvents {
+  /** A check's state was first set, or flipped. */
+  change: CheckChange;
+  /** The status of `snapshot()` became known, or changed. `previous` is undefined the first time. */
+  status: { readonly status: Status; readonly previous: Status | undefined };
+  /** A call of a checker ended. */
+  call: { readonly name: string; readonly passed: boolean; readonly durationMs: number };
+  add: { readonly name: string };
+  remove: { readonly name: string };
 }

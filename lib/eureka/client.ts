@@ -1,9 +1,9 @@
-import type { Checker } from "../engine/types.js";
+import type { Checker } from "../index.js";
 import { withDeadline } from "../support/deadline.js";
 import { Log, loggerRule } from "../support/log.js";
 import { milliseconds, optional, rule, shape } from "../support/options.js";
 import { Cluster, timeoutRule } from "./cluster.js";
-import { ECHOES_EUREKA } from "./health-check-handler.js";
+import { echoError } from "./health-check-handler.js";
 import { appRule, instanceRule, toDocument } from "./instance.js";
 import { Lease } from "./lease.js";
 import { listInstances } from "./protocol.js";
@@ -72,11 +72,9 @@ export class EurekaClient {
 
   /** Resolves after the first attempt to register, or after 1 s if that is sooner. It never rejects. */
   start(): Promise<void> {
-    this.#started ??= withDeadline(
-      MAX_START_WAIT_MS,
-      () => this.#followHealth(),
-      this.#stopping.signal,
-    ).catch(() => {});
+    this.#started ??= withDeadline(MAX_START_WAIT_MS, () => this.#followHealth(), {
+      signal: this.#stopping.signal,
+    }).catch(() => {});
     return this.#started;
   }
 
@@ -96,9 +94,11 @@ export class EurekaClient {
 
   /** A check that passes while the registry has accepted this instance as UP. It does no I/O. */
   checker(): Checker {
-    const check = () =>
-      this.#lease.failure ?? (this.status === "UP" || new Error(`the instance is ${this.status}`));
-    return Object.assign(check, { [ECHOES_EUREKA]: true });
+    return () => {
+      const { failure } = this.#lease;
+      if (failure) return echoError(failure.message);
+      return this.status === "UP" || echoError(`the instance is ${this.status}`);
+    };
   }
 
   async #followHealth(): Promise<void> {
@@ -118,7 +118,8 @@ export class EurekaClient {
     const current = this.#status ?? "UP";
     try {
       const ask = () => this.#health.getStatus(current);
-      const status = (await withDeadline(this.#timeoutMs, ask, this.#stopping.signal)) ?? this.status;
+      const status =
+        (await withDeadline(this.#timeoutMs, ask, { signal: this.#stopping.signal })) ?? this.status;
       // The server would ignore a move to or from OUT_OF_SERVICE, and refuse the heartbeats of UNKNOWN.
       return { status: status === "UP" || status === "STARTING" ? status : "DOWN" };
     } catch (err) {

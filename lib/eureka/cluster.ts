@@ -38,7 +38,7 @@ export class Cluster {
       const index = (first + tried) % this.#nodes.length;
       const node = this.#nodes[index] as ServiceUrl;
       try {
-        return await withDeadline(this.#timeoutMs, (signal) => ask(node, request, signal), abort);
+        return await withDeadline(this.#timeoutMs, (signal) => ask(node, request, signal), { signal: abort });
       } catch (error) {
         failures.push(`${node.label}: ${describeError(error)}`);
         if (this.#current === index) this.#current = (index + 1) % this.#nodes.length;

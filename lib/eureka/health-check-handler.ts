@@ -1,7 +1,5 @@
-import type { CheckSet } from "../engine/check-set.js";
-import type { Handler } from "../handler.js";
-import { endpointOf } from "../serve/internals.js";
-import { entriesOf, listOf, oneOf, optional, shape, string } from "../support/options.js";
+import type { CheckResult, Handler, Report } from "../index.js";
+import { entriesOf, listOf, oneOf, optional, shape, string, withMethods } from "../support/options.js";
 import {
   aggregateStatus,
   type HealthCheckHandler,
@@ -9,20 +7,17 @@ import {
   type InstanceStatus,
 } from "./status.js";
 
-/**
- * Marks a client's own checker, in either copy of the package.
- * @internal
- */
-export const ECHOES_EUREKA = Symbol.for("kube-healthz.echoes-eureka");
+const ECHO = Symbol.for("kube-healthz.echoes-eureka");
 
 /** Options of `new EurekaHealthCheckHandler()`. */
 export interface EurekaHealthCheckOptions {
-  /** The status that a failing check stands for, by name. Default DOWN; for `shutdown` OUT_OF_SERVICE, for `startup` STARTING. */
+  /** The status that a failing check stands for, by name. Default DOWN; for `shutdown` and a pause OUT_OF_SERVICE, for `startup` STARTING. */
   failsAs?: Readonly<Record<string, InstanceStatus>>;
   /** Checks to leave out. */
   exclude?: readonly string[];
 }
 
+const handlerRule = withMethods<Handler>("a Handler, such as health.readiness", "run", "snapshot");
 const optionsRule = shape({
   failsAs: optional(entriesOf(oneOf(INSTANCE_STATUSES)), []),
   exclude: optional(listOf(string), []),
@@ -36,29 +31,45 @@ const optionsRule = shape({
  */
 export class EurekaHealthCheckHandler implements HealthCheckHandler {
   readonly #handler: Handler;
-  readonly #checks: CheckSet;
   readonly #failsAs: ReadonlyMap<string, InstanceStatus>;
   readonly #exclude: readonly string[];
 
   constructor(handler: Handler, options?: EurekaHealthCheckOptions) {
     const { failsAs, exclude } = optionsRule(options, "EurekaHealthCheckHandler options");
-    this.#checks = endpointOf(handler, "EurekaHealthCheckHandler handler").checks;
-    this.#handler = handler;
-    this.#failsAs = new Map([["shutdown", "OUT_OF_SERVICE"], ["startup", "STARTING"], ...failsAs]);
+    this.#handler = handlerRule(handler, "EurekaHealthCheckHandler handler");
+    this.#failsAs = new Map(failsAs);
     this.#exclude = exclude;
   }
 
   /** The current status plays no part. */
   async getStatus(_current?: InstanceStatus): Promise<InstanceStatus> {
-    // With the client's own checker in, one DOWN would feed itself for ever.
-    const echoes = this.#checks.runners.filter(({ definition }) => ECHOES_EUREKA in definition.check);
-    const report = await this.#handler.run({
-      exclude: [...this.#exclude, ...echoes.map(({ name }) => name)],
-    });
-    if (report.status !== "fail") return "UP";
-    const statuses = report.checks
-      .filter(({ status }) => status !== "excluded")
-      .map(({ name, status }) => (status === "fail" ? (this.#failsAs.get(name) ?? "DOWN") : "UP"));
-    return aggregateStatus(statuses, INSTANCE_STATUSES);
+    return statusOfReport(await this.#handler.run({ exclude: this.#exclude }), this.#failsAs);
   }
+}
+
+/**
+ * The error of a client's own checker. It only repeats what Eureka was told, so the mapper leaves it
+ * out: otherwise one DOWN would keep itself going for ever.
+ * @internal
+ */
+export function echoError(message: string): Error {
+  return Object.defineProperty(new Error(message), ECHO, { value: true });
+}
+
+/** @internal */
+export function statusOfReport(
+  { checks }: Report,
+  failsAs?: ReadonlyMap<string, InstanceStatus>,
+): InstanceStatus {
+  const counted = checks.filter(({ status, error }) => status !== "excluded" && !(error && ECHO in error));
+  const statuses = counted.map((check) =>
+    check.status === "fail" ? (failsAs?.get(check.name) ?? defaultFailure(check)) : "UP",
+  );
+  return statuses.length === 0 ? "UP" : aggregateStatus(statuses, INSTANCE_STATUSES);
+}
+
+function defaultFailure({ name, error }: CheckResult): InstanceStatus {
+  if (name === "startup") return "STARTING";
+  const isPause = (error as NodeJS.ErrnoException).code === "ERR_PAUSED";
+  return name === "shutdown" || isPause ? "OUT_OF_SERVICE" : "DOWN";
 }

@@ -1,4 +1,4 @@
-import type { Logger } from "../support/log.js";
+import type { Logger } from "../index.js";
 import type { HealthCheckHandler, InstanceStatus } from "./status.js";
 
 /** What this instance tells the registry about itself. */

@@ -24,7 +24,9 @@ export async function probe(
   abort: AbortSignal,
 ): Promise<Outcome> {
   const startedAt = performance.now();
-  const verdict = await withDeadline(timeoutMs, (signal) => send(url, { headers, signal }), abort).then(
+  const verdict = await withDeadline(timeoutMs, (signal) => send(url, { headers, signal }), {
+    signal: abort,
+  }).then(
     ({ status }) => ({ kind: kindOfStatus(status), reason: `HTTP status ${status}` }),
     (error: Error) => ({ kind: kindOfError(error), reason: describeError(error) }),
   );

@@ -1,5 +1,5 @@
-import type { Checker } from "../engine/types.js";
-import { ChangeListeners } from "../support/events.js";
+import type { Checker } from "../index.js";
+import { Events } from "../support/events.js";
 import { Log } from "../support/log.js";
 import { boolean, integer, optional, shape } from "../support/options.js";
 import { optionsRule, type TargetSettings, targetsRule } from "./options.js";
@@ -18,7 +18,7 @@ const checkerRule = shape({ minHealthy: optional(integer(1), 1) });
  * health.readiness.add("billing", prober.checker());
  */
 export class HttpProber {
-  readonly #listeners: ChangeListeners<TargetChange>;
+  readonly #events: Events<{ change: TargetChange }>;
   readonly #host: WatchHost;
   #watches = new Map<string, Watch>();
   #enabled = true;
@@ -30,9 +30,9 @@ export class HttpProber {
     const changed = (change: TargetChange) => {
       const { host, port, healthy, reason, previous } = change;
       log.change("upstream", { host, port }, healthy ? undefined : reason, previous === undefined);
-      this.#listeners.emit(change);
+      this.#events.emit("change", change);
     };
-    this.#listeners = new ChangeListeners(log);
+    this.#events = new Events(["change"], log);
     this.#host = { settings, pacer: new Pacer(), isEnabled: () => this.#enabled, changed };
     this.#watch(settings.targets);
   }
@@ -70,13 +70,13 @@ export class HttpProber {
 
   /** Listens for a target's state being first set, or flipping. */
   on(event: "change", listener: (change: TargetChange) => unknown): this {
-    this.#listeners.on(event, listener);
+    this.#events.on(event, listener);
     return this;
   }
 
   /** Removes a listener. */
   off(event: "change", listener: (change: TargetChange) => unknown): this {
-    this.#listeners.off(event, listener);
+    this.#events.off(event, listener);
     return this;
   }
 

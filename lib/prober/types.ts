@@ -1,4 +1,4 @@
-import type { Logger } from "../support/log.js";
+import type { Logger } from "../index.js";
 
 /** An upstream instance to watch. */
 export interface Target {

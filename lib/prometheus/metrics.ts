@@ -1,8 +1,6 @@
 import { Counter, Gauge, Histogram, type Registry, type RegistryContentType, register } from "prom-client";
-import type { CheckSet } from "../engine/check-set.js";
-import type { Handler } from "../handler.js";
-import { endpointOf } from "../serve/internals.js";
-import { isPlainObject, oneOrMany, optional, rule, shape } from "../support/options.js";
+import type { Handler } from "../index.js";
+import { isPlainObject, oneOrMany, optional, shape, withMethods } from "../support/options.js";
 
 /** Options of `registerMetrics()`. */
 export interface MetricsOptions {
@@ -13,10 +11,8 @@ export interface MetricsOptions {
 const STATE = "kubernetes_healthcheck";
 const STATUSES = ["success", "error"] as const;
 
-const registryRule = rule<Registry>(
-  "a prom-client Registry",
-  (value) => typeof (value as Registry | null)?.registerMetric === "function",
-);
+const handlerRule = withMethods<Handler>("a Handler, such as health.readiness", "snapshot", "names", "on");
+const registryRule = withMethods<Registry>("a prom-client Registry", "registerMetric");
 const optionsRule = shape({ registry: optional(registryRule, register) });
 
 /**
@@ -31,7 +27,7 @@ export function registerMetrics(
   options?: MetricsOptions,
 ): void {
   const { registry } = optionsRule(options, "registerMetrics options");
-  const endpoints = checkSetsOf(source);
+  const handlers = handlersOf(source);
   if (registry.getSingleMetric(STATE)) {
     throw new Error(
       `the registry already has ${STATE}; pass all the Handlers to one call of registerMetrics`,
@@ -44,11 +40,13 @@ export function registerMetrics(
     help: "Whether a health check is passing (1) or failing (0).",
     labelNames: ["name", "type"],
     registers,
+    // Under node:cluster, a check passes only if it passes in every worker.
+    aggregator: "min",
     collect() {
       this.reset();
-      for (const { name: type, runners } of endpoints) {
-        for (const { name, state } of runners)
-          if (state) this.set({ name, type }, state.status === "pass" ? 1 : 0);
+      for (const handler of handlers) {
+        for (const { name, status } of handler.snapshot().checks)
+          this.set({ name, type: handler.name }, status === "pass" ? 1 : 0);
       }
     },
   });
@@ -66,35 +64,34 @@ export function registerMetrics(
     registers,
   });
 
-  for (const checks of endpoints) {
-    const type = checks.name;
-    // From zero, or `increase()` would miss the first error.
-    const added = (name: string) => {
+  for (const handler of handlers) {
+    const type = handler.name;
+    // Without a zero to start from, `increase()` would miss the first error.
+    const startAtZero = (name: string) => {
       for (const status of STATUSES) calls.inc({ name, status, type }, 0);
     };
-    for (const { name } of checks.runners) added(name);
-    checks.isMetered = true;
-    checks.observers.push({
-      added,
-      called(name, passed, durationMs) {
-        calls.inc({ name, status: passed ? "success" : "error", type });
-        durations.observe({ name, type }, durationMs / 1000);
-      },
-      removed(name) {
-        for (const status of STATUSES) calls.remove({ name, status, type });
-        durations.remove({ name, type });
-      },
+    for (const name of handler.names()) startAtZero(name);
+    handler.on("add", ({ name }) => startAtZero(name));
+    handler.on("call", ({ name, passed, durationMs }) => {
+      calls.inc({ name, status: passed ? "success" : "error", type });
+      durations.observe({ name, type }, durationMs / 1000);
+    });
+    handler.on("remove", ({ name }) => {
+      for (const status of STATUSES) calls.remove({ name, status, type });
+      durations.remove({ name, type });
     });
   }
 }
 
-function checkSetsOf(source: unknown): CheckSet[] {
-  const handlers = isPlainObject(source) ? [source.liveness, source.readiness, source.startup] : source;
-  const sets = oneOrMany(endpointOf)(handlers, "registerMetrics source").map(({ checks }) => checks);
-  const clash = sets.find((set, index) => sets.findIndex(({ name }) => name === set.name) !== index);
+function handlersOf(source: unknown): Handler[] {
+  const given = isPlainObject(source) ? [source.liveness, source.readiness, source.startup] : source;
+  const handlers = oneOrMany(handlerRule)(given, "registerMetrics source");
+  const clash = handlers.find(
+    (each, index) => handlers.findIndex(({ name }) => name === each.name) !== index,
+  );
   if (clash)
     throw new TypeError(
       `two Handlers are named "${clash.name}"; give each its own name, which labels its series`,
     );
-  return sets;
+  return handlers;
 }

@@ -1,25 +1,20 @@
-import type { CheckResult, Report } from "../engine/types.js";
+import type { IncomingMessage } from "node:http";
+
+/** A request, whichever kind of server it came through. */
+export interface Probe {
+  readonly accept: string | undefined;
+  /** For the checks. */
+  readonly req: IncomingMessage | undefined;
+  /** For `exposeErrors`, which needs a message even from a server that has none. */
+  asMessage(): IncomingMessage;
+  /** The absolute URL that the routes' paths are relative to, with no trailing slash. */
+  baseUrl(): string;
+}
 
 export interface Reply {
   readonly status: number;
   readonly type: string;
   readonly body: string;
-}
-
-/** One media type's way to render results. */
-export interface Format {
-  readonly type: string;
-  readonly showsDurations: boolean;
-  root(report: Report, view: RootView): string;
-  /** `reason` is undefined if the check passes. */
-  check(result: CheckResult, reason: string | undefined): string;
-}
-
-export interface RootView {
-  readonly endpoint: string;
-  readonly verbose: boolean;
-  /** Set if the request excludes names that no check has. */
-  readonly warning: string | undefined;
 }
 
 export const TEXT_TYPE = "text/plain; charset=utf-8";

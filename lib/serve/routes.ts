@@ -1,34 +1,43 @@
-import { optional, shape, text } from "../support/options.js";
-import type { Endpoint, Probe } from "./endpoint.js";
+import { type Rule, text } from "../support/options.js";
+import type { Endpoint } from "./endpoint.js";
+import type { Probe, Reply } from "./reply.js";
 
-/** An endpoint and its path, with no trailing slash. */
-export interface Mount {
+export interface Route {
+  /** With no trailing slash, so the root is "". */
   readonly path: string;
-  readonly endpoint: Endpoint;
+  /** Whether it leaves the URLs below its path to others. */
+  readonly isExact: boolean;
+  /** `url` is what follows the path. */
+  answer(url: string, probe: Probe): Promise<Reply>;
 }
 
 const ORIGIN = /^[a-z][a-z\d+.-]*:\/\/[^/?]*/i;
+const NOTHING_BELOW = /^\/?(\?|$)/;
 
-const mountRule = shape({
-  path: optional(text('a URL path such as "/readyz", with no query', /^[\w.~%!$&'()*+,;=:@/-]+$/), "/"),
-});
+const typedPath = text('a URL path such as "/readyz", with no query', /^[\w.~%!$&'()*+,;=:@/-]+$/);
 
 /** "readyz", "/readyz" and "/readyz/" are one path. */
-export function mountAt(endpoint: Endpoint, options: unknown, label: string): Mount[] {
-  const segments = mountRule(options, label).path.split("/").filter(Boolean);
-  return [{ endpoint, path: segments.map((segment) => `/${segment}`).join("") }];
+export const pathRule: Rule<string> = (value, label) =>
+  typedPath(value, label)
+    .split("/")
+    .map((segment) => segment && `/${segment}`)
+    .join("");
+
+export function routeTo(endpoint: Endpoint, path: string): Route {
+  return { path, isExact: false, answer: (url, probe) => endpoint.answer(url, probe) };
 }
 
-/** Hands the probe to the endpoint that `target` is under. Returns false if there is none. */
-export function dispatch(mounts: readonly Mount[], target: string, probe: Probe): boolean {
+/** The reply of the first route that `target` belongs to, or undefined if there is none. */
+export function dispatch(routes: readonly Route[], target: string, probe: Probe): Promise<Reply> | undefined {
   // A request that is sent as if to a proxy carries a whole URL.
   const url = target.startsWith("/") ? target : target.replace(ORIGIN, "");
-  for (const { path, endpoint } of mounts) {
-    const following = url.charAt(path.length);
-    if (url.startsWith(path) && (following === "" || following === "/" || following === "?")) {
-      endpoint.answer(url.slice(path.length), probe);
-      return true;
-    }
+  for (const route of routes) {
+    if (!url.startsWith(route.path)) continue;
+    const rest = url.slice(route.path.length);
+    const belongs = route.isExact
+      ? NOTHING_BELOW.test(rest)
+      : rest === "" || rest[0] === "/" || rest[0] === "?";
+    if (belongs) return route.answer(rest, probe);
   }
-  return false;
+  return undefined;
 }

@@ -1,5 +1,5 @@
-import { posix } from "node:path";
-import querystring from "node:querystring";
+const { posix } = process.getBuiltinModule("node:path");
+const querystring = process.getBuiltinModule("node:querystring");
 
 /** What a request asks of an endpoint. */
 export interface Target {
@@ -21,7 +21,7 @@ export function parseTarget(url: string): Target | undefined {
   const mark = url.indexOf("?");
   const path = mark < 0 ? url : url.slice(0, mark);
   if (BROKEN_ESCAPE.test(path)) return undefined;
-  // The "?" stays on, or URLSearchParams would take a second one for it.
+  // URLSearchParams drops one leading "?". Give it ours, so that a second one stays part of the query.
   const query = new URLSearchParams(url.slice(path.length));
   return {
     // Not `new URL`, which cleans before it decodes and takes "\" for "/".

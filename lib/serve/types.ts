@@ -1,12 +1,20 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Checks } from "../engine/types.js";
-import type { Logger } from "../support/log.js";
+import type { Logger } from "../support/loggers.js";
 
 /** Fits Express, Connect and `http.createServer`. */
 export type Middleware = (req: IncomingMessage, res: ServerResponse, next?: () => void) => void;
 
 /** Fits Hono, Next.js and other servers built on fetch's types. */
 export type FetchHandler = (request: Request) => Promise<Response>;
+
+/** What a dashboard is told about the service. Anyone who can reach a probe can read it. */
+export interface ServiceInfo {
+  version?: string | undefined;
+  releaseId?: string | undefined;
+  serviceId?: string | undefined;
+  description?: string | undefined;
+}
 
 /** Options of `new Handler()`. */
 export interface HandlerOptions {
@@ -17,8 +25,10 @@ export interface HandlerOptions {
   timeoutMs?: number;
   /** Default 500. */
   failureStatus?: number;
-  /** Whether a check's own path shows why it fails. The root never does. */
+  /** Whether a check's own path shows why it fails, and whether JSON replies show details. */
   exposeErrors?: boolean | ((req: IncomingMessage) => boolean);
+  /** Shown at the root of JSON replies. */
+  info?: ServiceInfo;
   /** Logs changes of state. Default: a pino logger on standard output. */
   logger?: Logger | false;
 }

@@ -1,5 +1,13 @@
-import { constants } from "node:os";
-import { callable, listOf, milliseconds, oneOrMany, optional, rule, shape } from "../support/options.js";
+import {
+  boolean,
+  callable,
+  listOf,
+  milliseconds,
+  oneOrMany,
+  optional,
+  rule,
+  shape,
+} from "../support/options.js";
 import type { ShutdownHook } from "./types.js";
 
 const KUBERNETES_DELAY_MS = 5000;
@@ -8,7 +16,10 @@ const MAX_HOOK_RESERVE_MS = 5000;
 const hooksRule = optional(oneOrMany(callable<ShutdownHook>()), []);
 const signalRule = rule<NodeJS.Signals>(
   'the name of a signal that can be caught, such as "SIGTERM"',
-  (name) => Object.hasOwn(constants.signals, name as string) && name !== "SIGKILL" && name !== "SIGSTOP",
+  (name) =>
+    Object.hasOwn(process.getBuiltinModule("node:os").constants.signals, name as string) &&
+    name !== "SIGKILL" &&
+    name !== "SIGSTOP",
 );
 
 const optionsRule = shape({
@@ -16,8 +27,10 @@ const optionsRule = shape({
   idleGraceMs: optional(milliseconds(0)),
   timeoutMs: optional(milliseconds(), 25_000),
   onDrain: hooksRule,
+  onStopListening: hooksRule,
   onClose: hooksRule,
   signals: optional(listOf(signalRule), ["SIGTERM", "SIGINT"]),
+  drainOnCrash: optional(boolean, false),
 });
 
 export type Plan = ReturnType<typeof planShutdown>;
@@ -26,7 +39,7 @@ export type Plan = ReturnType<typeof planShutdown>;
 export function planShutdown(options: unknown) {
   const given = optionsRule(options, "gracefulShutdown options");
   const { timeoutMs } = given;
-  // The default gives way to a short timeout: refusing it would fail only once deployed.
+  // A short timeout shortens the default delay. Throwing instead would work on a laptop and fail in the pod.
   const defaultDelayMs = process.env.KUBERNETES_SERVICE_HOST
     ? Math.min(KUBERNETES_DELAY_MS, timeoutMs / 2)
     : 0;

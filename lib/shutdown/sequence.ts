@@ -1,56 +1,91 @@
 import { withDeadline } from "../support/deadline.js";
 import type { Log } from "../support/log.js";
-import type { CutOff, Drain } from "./drains/http.js";
+import type { CutOff, Drain } from "./drains/drain.js";
 import type { Plan } from "./plan.js";
 import type { ShutdownHook } from "./types.js";
+import type { Work } from "./work.js";
 
 const MAX_RESERVE_PER_HOOK_MS = 1000;
+// The kubelet's SIGKILL comes on time however busy we are.
+const BY_THE_CLOCK = { countsStalls: true };
 
-/** What the sequence does to the probes. */
+/** What the shutdown needs of the probes. */
 export interface Probes {
+  readonly isProbeServer: (server: unknown) => boolean;
   failReadiness(): void;
   stopBackgroundChecks(): void;
   close(): Promise<void>;
 }
 
-/** Runs the shutdown, and resolves to whether it was clean. */
+interface Parts {
+  readonly plan: Plan;
+  readonly drains: readonly Drain[];
+  readonly work: Work;
+  readonly probes: Probes;
+  readonly draining: AbortController;
+  readonly log: Log;
+}
+
+/** Runs the shutdown, and resolves to whether it was clean. It never rejects. */
 export async function runSequence(
-  plan: Plan,
-  drains: Drain[],
-  probes: Probes,
-  log: Log,
-  signal?: string,
+  { plan, drains, work, probes, draining, log }: Parts,
+  cause: object,
 ): Promise<boolean> {
   const startedAt = performance.now();
   const elapsedMs = () => performance.now() - startedAt;
   let clean = true;
-
-  const runHook = (hook: ShutdownHook, label: string, ms: number) =>
-    withDeadline(ms, (abort) => hook({ signal: abort })).catch((err: unknown) => {
-      clean = false;
-      log.error({ hook: label, hookName: hook.name || undefined, err }, "shutdown hook failed");
-    });
-
-  log.info({ signal, drainDelayMs: plan.drainDelayMs, timeoutMs: plan.timeoutMs }, "shutdown started");
-  for (const drain of drains) drain.begin();
-  probes.failReadiness();
-  // A hook may itself ask for the shutdown, so our caller must first have noted that it is under way.
-  await Promise.resolve();
-  const drainHooks = plan.onDrain.map((hook, index) => runHook(hook, `onDrain[${index}]`, plan.cutOffMs));
-
-  await new Promise((resolve) => setTimeout(resolve, plan.drainDelayMs));
-
-  const closed = () => Promise.all(drains.map((drain) => drain.close(plan.idleGraceMs)));
-  await withDeadline(plan.cutOffMs - elapsedMs(), closed).catch(() => {
-    const count: CutOff = { requests: 0, otherConnections: 0 };
-    for (const drain of drains) drain.cutOff(count);
-    if (count.requests + count.otherConnections === 0) return;
+  const spoil = (level: "warn" | "error", fields: object, message: string) => {
     clean = false;
-    log.warn(count, "shutdown cut off open connections");
-  });
-  await Promise.all(drainHooks);
+    log[level](fields, message);
+  };
+  const runHook = (hook: ShutdownHook, label: string, ms: number) =>
+    withDeadline(ms, (signal) => hook({ signal }), BY_THE_CLOCK).catch((err: unknown) =>
+      spoil("error", { hook: label, hookName: hook.name || undefined, err }, "shutdown hook failed"),
+    );
+  const startHooks = (name: "onDrain" | "onStopListening") =>
+    Promise.all(
+      plan[name].map((hook, index) => runHook(hook, `${name}[${index}]`, plan.cutOffMs - elapsedMs())),
+    );
 
-  // Or they would find their pools closed, and fail liveness.
+  // 1. Tell routers, clients and workers that this instance is going.
+  log.info({ ...cause, drainDelayMs: plan.drainDelayMs, timeoutMs: plan.timeoutMs }, "shutdown started");
+  const listening = drains.filter((drain) => drain.isListening?.());
+  for (const drain of drains) drain.begin?.();
+  probes.failReadiness();
+  draining.abort();
+  // So that no hook runs inside the call that asked for the shutdown.
+  await Promise.resolve();
+  const drainHooks = startHooks("onDrain");
+
+  // 2. Go on serving until they have heard.
+  await new Promise((resolve) => setTimeout(resolve, Math.max(0, plan.drainDelayMs - elapsedMs())));
+  if (plan.drainDelayMs > 0 && listening.some((drain) => !drain.isListening?.())) {
+    const advice = "close it in onStopListening, not in onDrain, or pass it to gracefulShutdown";
+    spoil(
+      "warn",
+      {},
+      `a server was closed during the drain delay, so requests may have been refused; ${advice}`,
+    );
+  }
+
+  // 3. Stop listening, and wait for what is in flight.
+  const closed = drains.map((drain) =>
+    drain
+      .close(plan.idleGraceMs)
+      .catch((err: unknown) => spoil("error", { err }, "a server failed to close")),
+  );
+  const hooks = Promise.all([drainHooks, startHooks("onStopListening")]);
+  const emptied = () => Promise.all([...closed, hooks]).then(() => work.finished());
+  await withDeadline(plan.cutOffMs - elapsedMs(), emptied, BY_THE_CLOCK).catch(() => {
+    const count: CutOff = { requests: 0, otherConnections: 0, grpcServers: 0, tracked: work.trackedCount };
+    // In reverse, so that a WebSocket is gone before the HTTP server beneath it counts its own connections.
+    for (const drain of drains.toReversed()) drain.cutOff(count);
+    if (Object.values(count).some((each) => each > 0))
+      spoil("warn", count, "shutdown cut off open connections");
+  });
+  await hooks;
+
+  // 4. Release what the requests used. Background checks would find their pools closed, and fail liveness.
   probes.stopBackgroundChecks();
   for (const [index, hook] of plan.onClose.entries()) {
     const budgetMs = hookBudget(plan.timeoutMs - elapsedMs(), plan.onClose.length - index);

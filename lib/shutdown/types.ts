@@ -1,21 +1,28 @@
-import type { Server } from "node:http";
 import type { Server as NetServer } from "node:net";
-import type { Checks } from "../engine/types.js";
-import type { Handler } from "../handler.js";
-import type { FetchHandler, HandlerOptions, Middleware } from "../serve/types.js";
-
-/** Options of `createHealth()`. Here `exposeErrors` defaults to false. */
-export interface HealthOptions extends Omit<HandlerOptions, "checks" | "name"> {
-  /** What a restart would cure. */
-  liveness?: Checks;
-  /** What this instance needs in order to serve. */
-  readiness?: Checks;
-  /** What must pass once before it serves. */
-  startup?: Checks;
-}
 
 /** A step of the shutdown. `signal` aborts when its time is up. */
 export type ShutdownHook = (context: { signal: AbortSignal }) => unknown;
+
+/** A `Server` of `@grpc/grpc-js`. */
+export interface GrpcServer {
+  tryShutdown(callback: (error?: Error) => void): void;
+  forceShutdown(): void;
+}
+
+/** A `WebSocketServer` of `ws`. */
+export interface WebSocketServer {
+  shouldHandle(request: never): unknown;
+  close(): void;
+}
+
+/** A `Server` of `socket.io`. */
+export interface SocketIoServer {
+  readonly engine: { close(): unknown };
+  of(name: string): unknown;
+}
+
+/** An HTTP, HTTPS or HTTP/2 server, or one of grpc-js, ws or socket.io. */
+export type DrainableServer = NetServer | GrpcServer | WebSocketServer | SocketIoServer;
 
 /** Options of `gracefulShutdown()`. */
 export interface ShutdownOptions {
@@ -27,36 +34,22 @@ export interface ShutdownOptions {
   timeoutMs?: number;
   /** Start together as the drain begins: deregister here. */
   onDrain?: ShutdownHook | readonly ShutdownHook[];
+  /** Start together once the servers take no new connection: end event streams and long polls here. */
+  onStopListening?: ShutdownHook | readonly ShutdownHook[];
   /** Run in order once the connections are closed: end pools here. */
   onClose?: ShutdownHook | readonly ShutdownHook[];
   /** Default SIGTERM and SIGINT. */
   signals?: readonly NodeJS.Signals[];
+  /** On an uncaught exception or unhandled rejection: log it, run the sequence and exit with 1. Default false. */
+  drainOnCrash?: boolean;
 }
 
 /** What `gracefulShutdown()` returns. */
 export interface ShutdownController {
   /** Runs the sequence, once. It never rejects, and never exits the process. */
   readonly shutdown: () => Promise<void>;
+  /** Resolves when the sequence has ended, whatever began it. It is clean if nothing was lost and no hook failed. */
+  readonly finished: Promise<{ readonly clean: boolean }>;
   /** Removes every listener from the process and the servers. */
   readonly uninstall: () => void;
-}
-
-/** A service's probes and its shutdown. */
-export interface Health {
-  /** Serves `/healthz` and `/livez`. */
-  readonly liveness: Handler;
-  /** Serves `/readyz`. */
-  readonly readiness: Handler;
-  /** Serves `/startupz`. */
-  readonly startup: Handler;
-  /** Serves the four paths. Other URLs go to `next`, or get 404. */
-  middleware(): Middleware;
-  /** Serves the four paths. Other URLs get 404. */
-  fetchHandler(): FetchHandler;
-  /** Serves the four paths on a port of their own, by default on every interface. */
-  listen(port: number, host?: string): Promise<Server>;
-  /** Stops the background checks and the servers from `listen`. */
-  close(): Promise<void>;
-  /** Drains these HTTP or HTTPS servers on a signal, then exits. Call it as soon as they exist. */
-  gracefulShutdown(servers: NetServer | readonly NetServer[], options?: ShutdownOptions): ShutdownController;
 }

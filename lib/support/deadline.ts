@@ -1,39 +1,65 @@
-const TIMEOUT = "TimeoutError";
+// A timer that fires later than this was held up by a blocked event loop.
+const STALL_MS = 50;
+const SLICES = 10;
+const MIN_SLICE_MS = 10;
+
+class TimeoutError extends Error {}
+TimeoutError.prototype.name = "TimeoutError";
 
 export function isTimeout(error: Error): boolean {
-  return error.name === TIMEOUT;
+  return error.name === "TimeoutError";
 }
 
 export function timeoutError(ms: number): Error {
-  return Object.assign(new Error(`timed out after ${Math.round(ms)} ms`), { name: TIMEOUT });
+  return new TimeoutError(`timed out after ${Math.round(ms)} ms`);
+}
+
+export interface DeadlineOptions {
+  /** Count the time for which the event loop was blocked too, as a clock outside the process would. */
+  readonly countsStalls?: boolean;
+  /** Let the process exit while the deadline runs. */
+  readonly unref?: boolean;
 }
 
 /**
- * Calls `expire` after `ms`, and returns a function that cancels it. After a stall Node runs timers
- * before it reads sockets, so expiry waits one more poll for an answer that is already there.
+ * Calls `expire` after `ms`, and returns a function that cancels it.
+ *
+ * While our event loop is blocked, the other side cannot get on with its work, so that time is not
+ * counted. To notice a block, the wait is cut into slices: one that ends late counts only as planned.
  */
-export function setDeadline(ms: number, expire: () => void, keepsProcessAlive = true): () => void {
+export function setDeadline(ms: number, expire: () => void, options?: DeadlineOptions): () => void {
+  const sliceMs = options?.countsStalls ? ms : Math.max(ms / SLICES, MIN_SLICE_MS);
+  let timer: NodeJS.Timeout | undefined;
   let lastPoll: NodeJS.Immediate | undefined;
-  const timer = setTimeout(
-    () => {
-      lastPoll = setImmediate(expire);
-    },
-    Math.max(0, Math.ceil(ms)),
-  );
-  if (!keepsProcessAlive) timer.unref();
+
+  const wait = (remainingMs: number) => {
+    const plannedMs = Math.max(0, Math.ceil(Math.min(sliceMs, remainingMs)));
+    const startedAt = performance.now();
+    timer = setTimeout(() => {
+      const tookMs = performance.now() - startedAt;
+      const countedMs = tookMs > plannedMs + STALL_MS ? plannedMs : Math.max(tookMs, plannedMs);
+      if (countedMs < remainingMs) wait(remainingMs - countedMs);
+      // Node runs timers before it reads sockets. An answer that has already arrived must win.
+      else lastPoll = setImmediate(expire);
+    }, plannedMs);
+    if (options?.unref) timer.unref();
+  };
+  wait(ms);
+
   return () => {
     clearTimeout(timer);
     clearImmediate(lastPoll);
   };
 }
 
-/** Settles as `work` does, unless `ms` pass or `parent` aborts first: then it rejects and aborts `work`'s signal. */
+/** Settles as `work` does, unless `ms` pass or `signal` aborts first: then it rejects and aborts `work`'s signal. */
 export function withDeadline<T>(
   ms: number,
   work: (signal: AbortSignal) => T | PromiseLike<T>,
-  parent?: AbortSignal,
+  options?: DeadlineOptions & { readonly signal?: AbortSignal | undefined },
 ): Promise<T> {
   return new Promise((resolve, reject) => {
+    const parent = options?.signal;
     parent?.throwIfAborted();
     const controller = new AbortController();
     const release = () => {
@@ -46,7 +72,7 @@ export function withDeadline<T>(
       controller.abort(reason);
     };
     const follow = () => abort(parent?.reason);
-    const cancel = setDeadline(ms, () => abort(timeoutError(ms)));
+    const cancel = setDeadline(ms, () => abort(timeoutError(ms)), options);
     parent?.addEventListener("abort", follow);
     (async () => work(controller.signal))().finally(release).then(resolve, reject);
   });

@@ -1,8 +1,10 @@
-import { maskPasswords } from "./mask.js";
+import { maskSecrets } from "./mask.js";
 
 const UNREADABLE = "an error that cannot be read";
 const SECRET_FIELD = /pass|pwd|secret|token|auth|key/i;
 const MAX_NESTED_ERRORS = 20;
+const MAX_TEXT_BYTES = 2048;
+const MAX_STACK_BYTES = 8192;
 
 /** Also true for errors of another realm, as under Jest. */
 export function isError(value: unknown): value is Error {
@@ -21,14 +23,24 @@ export function toError(thrown: unknown): Error {
   }
 }
 
-/** The message of any thrown value, with passwords masked. */
+/** Masks first, since a cut could leave half a secret in a form that is no longer recognised. */
+function maskAndCut(text: string, maxBytes = MAX_TEXT_BYTES): string {
+  const masked = maskSecrets(text);
+  if (Buffer.byteLength(masked) <= maxBytes) return masked;
+  const note = `... (cut at ${maxBytes / 1024} KiB)`;
+  const kept = Buffer.alloc(maxBytes - note.length);
+  // `write` leaves out a character that does not fit whole.
+  return kept.toString("utf8", 0, kept.write(masked)) + note;
+}
+
+/** The message of any thrown value, with secrets masked, and at most 2 KiB long. */
 export function describeError(thrown: unknown): string {
   try {
     const { message, errors } = toError(thrown) as AggregateError;
     // Node reports a host that refused on every address as an AggregateError with no message.
     const text =
       message === "" && Array.isArray(errors) ? errors.map((e) => toError(e).message).join("; ") : message;
-    return maskPasswords(text);
+    return maskAndCut(text);
   } catch {
     return UNREADABLE;
   }
@@ -47,11 +59,13 @@ export function redactError(thrown: unknown, seen = new Set<unknown>()): Error {
   seen.add(thrown);
   try {
     const error = toError(thrown) as AggregateError;
-    hide("name", maskPasswords(error.name));
-    hide("stack", maskPasswords(error.stack ?? ""));
+    hide("name", maskAndCut(error.name));
+    // pino logs the constructor's name as `type`.
+    hide("constructor", error.constructor);
+    hide("stack", redactStack(error, copy.message));
     for (const [key, value] of Object.entries(error)) {
       if (Object.hasOwn(copy, key) || SECRET_FIELD.test(key)) continue;
-      if (typeof value === "string") Object.assign(copy, { [key]: maskPasswords(value) });
+      if (typeof value === "string") Object.assign(copy, { [key]: maskAndCut(value) });
       if (typeof value === "number" || typeof value === "boolean") Object.assign(copy, { [key]: value });
     }
     if (isNew(error.cause)) hide("cause", redactError(error.cause, seen));
@@ -65,6 +79,14 @@ export function redactError(thrown: unknown, seen = new Set<unknown>()): Error {
     // A getter threw; what was copied before it will do.
   }
   return copy;
+}
+
+/** A stack repeats the message. Cutting the two apart keeps the frames behind a long one. */
+function redactStack({ stack = "", message }: Error, redactedMessage: string): string {
+  const start = message ? stack.indexOf(message) : -1;
+  if (start < 0) return maskAndCut(stack, MAX_STACK_BYTES);
+  const [head, frames] = [stack.slice(0, start), stack.slice(start + message.length)];
+  return maskAndCut(head) + redactedMessage + maskAndCut(frames, MAX_STACK_BYTES);
 }
 
 /** Runs a user's callback so that neither a throw nor a rejection escapes. */

@@ -1,35 +1,48 @@
 import { guarded } from "./errors.js";
 import type { Log } from "./log.js";
-import { callable, oneOf } from "./options.js";
+import { callable, oneOf, type Rule } from "./options.js";
 
-const eventRule = oneOf(["change"]);
+type Listener<Payload> = (payload: Payload) => unknown;
 
-/** The listeners of a `change` event. Unlike with EventEmitter, one that throws affects no other. */
-export class ChangeListeners<Change> {
-  readonly #listeners = new Set<(change: Change) => unknown>();
+/** Named events. Unlike with EventEmitter, a listener that throws or rejects affects no other. */
+export class Events<Payloads> {
+  // Lists are replaced and never changed, so a listener may add or remove listeners.
+  readonly #listeners: { [Name in keyof Payloads]?: readonly Listener<Payloads[Name]>[] } = {};
+  readonly #deliveries: (() => void)[] = [];
+  readonly #nameRule: Rule<unknown>;
   readonly #log: Log;
 
-  constructor(log: Log) {
+  constructor(names: readonly (keyof Payloads)[], log: Log) {
+    this.#nameRule = oneOf(names);
     this.#log = log;
   }
 
-  on(event: "change", listener: (change: Change) => unknown): void {
-    eventRule(event, "on(): the event");
+  on<Name extends keyof Payloads>(name: Name, listener: Listener<Payloads[Name]>): void {
+    this.#nameRule(name, "on(): the event");
     callable()(listener, "on(): the listener");
-    this.#listeners.add(listener);
+    const listeners = this.#listeners[name] ?? [];
+    if (!listeners.includes(listener)) this.#listeners[name] = [...listeners, listener];
   }
 
-  off(event: "change", listener: (change: Change) => unknown): void {
-    eventRule(event, "off(): the event");
-    this.#listeners.delete(listener);
+  off<Name extends keyof Payloads>(name: Name, listener: Listener<Payloads[Name]>): void {
+    this.#nameRule(name, "off(): the event");
+    this.#listeners[name] = (this.#listeners[name] ?? []).filter((each) => each !== listener);
   }
 
-  emit(change: Change): void {
-    for (const listener of Array.from(this.#listeners)) {
-      guarded(
-        () => listener(change),
-        (err) => this.#log.error({ err }, "change listener failed"),
-      );
-    }
+  hasListener(name: keyof Payloads): boolean {
+    return (this.#listeners[name]?.length ?? 0) > 0;
+  }
+
+  emit<Name extends keyof Payloads>(name: Name, payload: Payloads[Name]): void {
+    const listeners = this.#listeners[name];
+    if (!listeners) return;
+    const report = (err: unknown) => this.#log.error({ err }, `${String(name)} listener failed`);
+    this.#deliveries.push(() => {
+      for (const listener of listeners) guarded(() => listener(payload), report);
+    });
+    // An event that a listener causes waits its turn, so that every listener hears them in order.
+    if (this.#deliveries.length > 1) return;
+    for (const deliver of this.#deliveries) deliver();
+    this.#deliveries.length = 0;
   }
 }

@@ -1,17 +1,67 @@
-const AFTER_SCHEME = /(https?)?:\/\/(?:(?!:\/\/)\S)*/gi;
-const USER = /^[a-z]*:\/\/[^:/[]*:/i;
-const PORT_THEN_PATH = /^\d+[/?#]/;
-const PASSWORD_PARAMETER = /(password|passwd|pwd)=[^\s&;"']+/gi;
+// Every pattern here takes time in proportion to the text's length: a message can be megabytes long.
 
-/** Hides the password in `scheme://user:password@host` and in `password=...`. Linear in the text's length. */
-export function maskPasswords(text: string): string {
-  return text.replace(AFTER_SCHEME, maskUrl).replace(PASSWORD_PARAMETER, "$1=***");
+const MASK = "***";
+
+const SECRET_WORD =
+  "(?:password|passwd|pwd|passphrase|secret|token|credentials?|signature|(?:api|access|account|private|secret)[_-]?key)";
+const SECRET_NAME = new RegExp(`${SECRET_WORD}|authorization|cookie|(?:^|[^a-z])(?:pass|auth|key|sig)$`, "i");
+const QUOTED = String.raw`"[^"\\]*(?:(?:\\[^]|"")[^"\\]*)*"?|'[^'\\]*(?:(?:\\[^]|'')[^'\\]*)*'?`;
+
+/** In each, the first group is what leads up to the secret, and the rest of the match is the secret. */
+const SECRETS = [
+  // In a query the value ends at "&", so the other parameters stay readable.
+  String.raw`([?&](?:[\w.%[\]-]{0,64}?${SECRET_WORD}|key|sig|auth|pass)=)(?:${QUOTED}|[^\s&"']+)`,
+  // Between the semicolons of a connection string, it may hold spaces.
+  String.raw`(; ?${SECRET_WORD} ?= ?)[^\s;"'{][^;\n]*(?=;)`,
+  String.raw`(${SECRET_WORD}(?:=| = ))(?:${QUOTED}|\{[^}]*\}?|[^\s;"']+)`,
+  // A field of JSON, or of a printed object. Without quotes, "token: expired" would lose its point.
+  `(${SECRET_WORD}["']?: ?)(?:${QUOTED})`,
+  String.raw`(authorization["']? ?[:=] ?["']?(?:bearer|basic|token|negotiate|apikey) +)[^\s"']+`,
+  String.raw`((?:authorization|cookie|x-[a-z-]{0,32}(?:key|token))["']? ?: ?)(?:${QUOTED}|[^\n]+)`,
+  String.raw`(\bbearer )[\w.~+/=-]{20}[\w.~+/=-]*`,
+];
+const ANY_SECRET = new RegExp(SECRETS.join("|"), "gi");
+
+const URL_AFTER_SCHEME = /(https?)?:\/\/\S*?(?=(?:https?)?:\/\/|\s|$)/gi;
+const USER_THEN_COLON = /^[^:/[]*:/;
+const PORT_THEN_PATH = /^\d+[/?#]/;
+const LONE_TOKEN = /^[^:/?#@]+(?=:?@[^@]*$|:x-oauth-basic@)/;
+
+/** Hides the passwords, tokens and keys in a text. docs/exposure.md lists the forms. */
+export function maskSecrets(text: string): string {
+  return text
+    .replace(URL_AFTER_SCHEME, maskUrl)
+    .replace(ANY_SECRET, (_match, ...groups) => `${groups.find((lead) => lead !== undefined)}${MASK}`);
+}
+
+function maskUrl(url: string, webScheme: string | undefined): string {
+  const start = url.indexOf("://") + 3;
+  const rest = url.slice(start);
+  return url.slice(0, start) + (webScheme ? maskWebCredentials(rest) : maskPassword(rest));
+}
+
+// On the web, a user name with no password is a token. For a database it is only a name.
+function maskWebCredentials(rest: string): string {
+  const authority = rest.split(/[/?#]/, 1)[0] as string;
+  const token = LONE_TOKEN.exec(authority)?.[0];
+  if (token) return MASK + rest.slice(token.length);
+  return PORT_THEN_PATH.test(rest.replace(USER_THEN_COLON, "")) ? rest : maskPassword(rest);
 }
 
 // People leave "@" and "/" unescaped in passwords, so the mask runs to the last "@" that could end one.
-function maskUrl(url: string, webScheme: string | undefined): string {
-  const start = USER.exec(url)?.[0].length ?? Infinity;
-  const end = url.lastIndexOf("@");
-  if (end <= start || (webScheme && PORT_THEN_PATH.test(url.slice(start)))) return url;
-  return `${url.slice(0, start)}***${url.slice(end)}`;
+function maskPassword(rest: string): string {
+  const start = USER_THEN_COLON.exec(rest)?.[0].length ?? Infinity;
+  const end = rest.lastIndexOf("@");
+  return end > start ? `${rest.slice(0, start)}${MASK}${rest.slice(end)}` : rest;
+}
+
+/** A copy of JSON data in which secrets are hidden, whether a key gives them away or their text does. */
+export function maskData(data: unknown): unknown {
+  if (typeof data === "string") return maskSecrets(data);
+  if (typeof data !== "object" || data === null) return data;
+  if (Array.isArray(data)) return data.map(maskData);
+  const isSecret = (key: string) => SECRET_NAME.test(key.replace(/(?<=[a-z])(?=[A-Z])/g, "_"));
+  return Object.fromEntries(
+    Object.entries(data).map(([key, value]) => [maskSecrets(key), isSecret(key) ? MASK : maskData(value)]),
+  );
 }

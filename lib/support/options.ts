@@ -1,4 +1,4 @@
-import { maskPasswords } from "./mask.js";
+import { maskSecrets } from "./mask.js";
 
 /** Returns the value in its clean form, or throws an error that names it by `label`. */
 export type Rule<T> = (value: unknown, label: string) => T;
@@ -14,7 +14,7 @@ export function refuse(label: string, expected: string, value: unknown): never {
 
 function show(value: unknown): string {
   if (typeof value === "string") {
-    return value.includes("@") ? 'a string with "@"' : JSON.stringify(maskPasswords(value).slice(0, 80));
+    return value.includes("@") ? 'a string with "@"' : JSON.stringify(maskSecrets(value).slice(0, 80));
   }
   if (typeof value === "function") return "a function";
   if (typeof value !== "object" || value === null) return String(value);
@@ -45,6 +45,17 @@ export const port = integer(1, 65535);
 export const boolean = rule<boolean>("true or false", (value) => typeof value === "boolean");
 export const string = rule<string>("a string", (value) => typeof value === "string");
 export const callable = <T>() => rule<T>("a function", (value) => typeof value === "function");
+
+/** Knows an object by what it can do, since its class may come from another copy of its package. */
+export function hasMethods(value: unknown, ...names: string[]): boolean {
+  return names.every((name) => typeof (value as Record<string, unknown> | null)?.[name] === "function");
+}
+
+export const withMethods = <T>(expected: string, ...names: string[]) =>
+  rule<T>(expected, (value) => hasMethods(value, ...names));
+
+export const hostToBind = optional(text("a host name or an IP address", /^\S+$/));
+export const portToBind = integer(0, 65535);
 
 export const printableName = rule<string>(
   "a non-empty string without control characters",
@@ -86,13 +97,20 @@ export function entriesOf<T>(item: Rule<T>): Rule<[string, T][]> {
       : refuse(label, "a plain object", value);
 }
 
-/** An object with these keys and no others. Leaving it out is the same as giving `{}`. */
-export function shape<Rules extends Record<string, Rule<unknown>>>(rules: Rules): Rule<Parsed<Rules>> {
+/**
+ * An object with these keys and no others. Leaving it out is the same as giving `{}`.
+ * `advice` says what to do instead, for wrong keys that people are likely to try.
+ */
+export function shape<Rules extends Record<string, Rule<unknown>>>(
+  rules: Rules,
+  advice: ReadonlyMap<string, string> = new Map(),
+): Rule<Parsed<Rules>> {
   return (value = {}, label) => {
     if (!isPlainObject(value)) return refuse(label, "a plain object", value);
     const unknown = Object.keys(value).find((key) => !Object.hasOwn(rules, key));
     if (unknown !== undefined) {
-      throw new TypeError(`${label}: unknown key ${show(unknown)}; use ${Object.keys(rules).join(", ")}`);
+      const instead = advice.get(unknown) ?? `use ${Object.keys(rules).join(", ")}`;
+      throw new TypeError(`${label}: unknown key ${show(unknown)}; ${instead}`);
     }
     const parsed = Object.entries(rules).map(([key, each]) => [key, each(value[key], `${label}.${key}`)]);
     return Object.fromEntries(parsed) as Parsed<Rules>;

@@ -70,16 +70,35 @@ describe("thresholds", () => {
     expect(seen).toEqual(["pass", "pass", "fail"]);
   });
 
-  test("a stuck check reaches its threshold through its retries", async () => {
+  test.each([3, 5, 10])(
+    "a hung check fails at probe %i, though the pause turns probes away",
+    async (failureThreshold) => {
+      const advance = fakeTime();
+      const check = vi.fn(hang).mockReturnValueOnce(true);
+      const handler = handlerOf({ check, failureThreshold });
+      await handler.run();
+      let seen = "";
+      for (let probe = 0; probe < failureThreshold; probe++) {
+        const status = statusOf(handler);
+        await advance(probe < 2 ? 900 : 0);
+        seen += (await status) === "pass" ? "+" : "-";
+      }
+      expect([seen, check.mock.calls.length]).toEqual([`${"+".repeat(failureThreshold - 1)}-`, 3]);
+      expect(handler.snapshot().checks[0].error.message).toBe("timed out after 900 ms");
+    },
+  );
+
+  test("so does a hung background check, by its ticks, and reading its state counts for nothing", async () => {
     const advance = fakeTime();
-    const handler = handlerOf({ check: vi.fn(hang).mockReturnValueOnce(true), failureThreshold: 3 });
+    const check = vi.fn(hang).mockReturnValueOnce(true);
+    const handler = handlerOf({ check, failureThreshold: 5, intervalMs: 1000 });
     const seen = [];
-    for (const ms of [0, 900, 900, 0, 5000, 900]) {
-      const status = statusOf(handler);
-      await advance(ms);
-      seen.push(await status);
+    for (let second = 0; second < 5; second++) {
+      await advance(1000);
+      await handler.run();
+      seen.push(await statusOf(handler));
     }
-    expect(seen).toEqual(["pass", "pass", "pass", "pass", "pass", "fail"]);
+    expect([seen, check.mock.calls.length]).toEqual([["pass", "pass", "pass", "pass", "fail"], 3]);
   });
 });
 

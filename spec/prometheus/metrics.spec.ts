@@ -1,6 +1,7 @@
+import { createRequire } from "node:module";
 import { createHealth, Handler, ping } from "kube-healthz";
 import { registerMetrics } from "kube-healthz/prometheus";
-import { Registry, register } from "prom-client";
+import { AggregatorRegistry, Registry, register } from "prom-client";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { deferred, fail, get, serve, sleep } from "../support/index.js";
 
@@ -73,4 +74,22 @@ test("refuses what would mix up series", () => {
   expect(() => registerMetrics(twins)).toThrow(/two Handlers are named "healthz"/);
   expect(() => registerMetrics({})).toThrow(/must be a Handler/);
   expect(() => registerMetrics(twins[0], { registry: {} })).toThrow(/must be a prom-client Registry/);
+});
+
+test("over the workers of a cluster, the state is the worst and the calls add up", async () => {
+  const workers = [true, true, false].map((passes) => metered({ db: () => passes, ping }));
+  for (const { handler } of workers) await handler.run();
+  const reports = await Promise.all(workers.map(({ registry }) => registry.getMetricsAsJSON()));
+  const text = await AggregatorRegistry.aggregate(reports).metrics();
+  expect(text).toContain('kubernetes_healthcheck{name="db",type="readyz"} 0');
+  expect(text).toContain('kubernetes_healthcheck{name="ping",type="readyz"} 1');
+  expect(text).toContain('kubernetes_healthchecks_total{name="db",status="success",type="readyz"} 2');
+});
+
+test("takes a Handler from the package's other copy", async () => {
+  const other = createRequire(import.meta.url)("kube-healthz");
+  const [registry, handler] = [new Registry(), new other.Handler({ logger: false, checks: { ping } })];
+  registerMetrics(handler, { registry });
+  await handler.run();
+  expect(await registry.metrics()).toContain('kubernetes_healthcheck{name="ping",type="healthz"} 1');
 });

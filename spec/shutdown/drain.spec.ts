@@ -1,12 +1,11 @@
 import { once } from "node:events";
 import http from "node:http";
-import http2 from "node:http2";
 import https from "node:https";
 import net from "node:net";
 import { connect as connectTls } from "node:tls";
 import express from "express";
 import { createHealth } from "kube-healthz";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import {
   collected,
   connect,
@@ -14,31 +13,12 @@ import {
   fakeTime,
   get,
   hang,
-  recordLogs,
   serve,
   sleep,
   tls,
   until,
 } from "../support/index.js";
-
-const REQUEST = "GET / HTTP/1.1\r\nHost: pod\r\n\r\n";
-const ok = (_req, res) => res.end("ok");
-
-function install(servers, options = {}) {
-  const { logger, lines } = recordLogs();
-  const controller = createHealth({ logger }).gracefulShutdown(servers, {
-    signals: [],
-    timeoutMs: 600_000,
-    ...options,
-  });
-  return { ...controller, lines };
-}
-
-function keepAlive(secure = false) {
-  const agent = new (secure ? https : http).Agent({ keepAlive: true });
-  onTestFinished(() => agent.destroy());
-  return { agent, secure };
-}
+import { install, keepAlive, ok, REQUEST } from "../support/shutdown.js";
 
 describe("connections", () => {
   test("HTTP and HTTPS requests in flight finish, with Connection: close", async () => {
@@ -270,8 +250,7 @@ describe("servers", () => {
   });
 
   test.each([
-    [http2.createServer(), /is an HTTP\/2 server/],
-    [[http2.createSecureServer(tls)], /servers\[0\] is an HTTP\/2 server/],
+    [[http.createServer(), {}], /servers\[1\] must be an HTTP or HTTPS server/],
     [net.createServer(), /must be an HTTP or HTTPS server/],
     [express(), /such as the result of app.listen\(\); got a function/],
   ])("what cannot be drained is refused (%#)", (server, message) => {

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { connect, get, script, statusOf, until } from "../support/index.js";
+import { connect, get, script, sleep, statusOf, times, until } from "../support/index.js";
 import { startService } from "../support/rollout.js";
 
 async function start(options, env = {}) {
@@ -79,10 +79,11 @@ test("a connection that never sent a request holds nothing up", async () => {
   expect(await service.stop("SIGTERM")).toBe(0);
 });
 
-test("a second signal ends it at once", async () => {
+test("a second signal, over a second later, ends it at once", async () => {
   const service = await start({ drainDelayMs: 500_000, timeoutMs: 600_000 });
   service.child.kill("SIGTERM");
   await draining(service);
+  await sleep(1500);
   expect(await service.stop("SIGINT")).toBe(1);
   expect(messages(service).at(-1)).toBe("shutdown cut short by a second signal");
 });
@@ -108,4 +109,54 @@ test("a hook that hangs with nothing else to wait for still reaches its deadline
     await createHealth().gracefulShutdown([], { timeoutMs: 300, onClose: () => new Promise(() => {}) }).shutdown();`);
   expect(await program.exited).toBe(0);
   expect(messages(program)).toEqual(["shutdown started", "shutdown hook failed", "shutdown finished"]);
+});
+
+test.each([
+  ["at once", []],
+  ["while a hook blocks for 1.5 s", ["blocks"]],
+])("a signal that is repeated %s is the same signal", async (_name, onDrain) => {
+  const service = await start({ drainDelayMs: 2000, onDrain: ["prints", ...onDrain] });
+  service.child.kill("SIGTERM");
+  await service.printed(/hook began/);
+  service.child.kill("SIGINT");
+  expect([await service.stop("SIGTERM"), messages(service)]).toEqual([
+    0,
+    ["shutdown started", "shutdown finished"],
+  ]);
+});
+
+test("with two health objects, from either copy, the process exits after the slower, with the worse code", async () => {
+  const program = script(`import { createRequire } from "node:module";
+    import { setTimeout as sleep } from "node:timers/promises";
+    import { createHealth } from "kube-healthz";
+    const other = createRequire(import.meta.url)("kube-healthz");
+    createHealth({ logger: false }).gracefulShutdown([], { onClose: () => JSON.parse("") });
+    const { finished } = other.createHealth({ logger: false }).gracefulShutdown([], { onClose: () => sleep(300) });
+    finished.then((result) => console.log(JSON.stringify(result)));
+    setInterval(() => {}, 1000);
+    process.kill(process.pid, "SIGTERM");`);
+  expect([await program.exited, program.logs()]).toEqual([1, [{ clean: true }]]);
+});
+
+test.each([
+  ["uncaughtException", 'setTimeout(() => { throw new Error("pg://u:hunter2@db"); })'],
+  ["unhandledRejection", 'Promise.reject(new Error("pg://u:hunter2@db"))'],
+])("with drainOnCrash, an %s costs no request in flight, on any server", async (origin, crash) => {
+  const program = script(`import http from "node:http";
+    import { createHealth } from "kube-healthz";
+    let arrived = 0;
+    const [first, second] = [true, false].map((drainOnCrash) => {
+      const health = createHealth();
+      const server = http.createServer((req, res) => {
+        health.drainSignal.addEventListener("abort", () => setTimeout(() => res.end("ok"), drainOnCrash ? 50 : 300));
+        if (++arrived === 20) ${crash};
+      });
+      health.gracefulShutdown(server, { drainOnCrash });
+      return server.listen(0, "127.0.0.1");
+    });
+    second.on("listening", () => console.log("ports", first.address().port, second.address().port + "."));`);
+  const [, ...ports] = await program.printed(/ports (\d+) (\d+)\./);
+  const statuses = await Promise.all(times(20, (index) => statusOf(Number(ports[index % 2]), "/")));
+  expect([statuses, await program.exited]).toEqual([times(20, () => 200), 1]);
+  expect(program.logs()[0]).toMatchObject({ level: 50, origin, err: { message: "pg://u:***@db" } });
 });

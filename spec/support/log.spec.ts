@@ -85,6 +85,22 @@ describe("passwords", () => {
     ["pg://app@server:hunter2@[::1]:5432", "pg://app@server:***@[::1]:5432"],
     ["HTTP://a:hunter2@one/,https://b:hunter2@two/", "HTTP://a:***@one/,https://b:***@two/"],
     ["pg://db/x?user=app&Password=hunter2&ssl=1", "pg://db/x?user=app&Password=***&ssl=1"],
+    ["host=db password='hunter2 hunter2' user=app", "host=db password=*** user=app"],
+    ["password='it\\'s hunter2' user=app", "password=*** user=app"],
+    ['Server=db;Password="hunter2;""hunter2";Pooling=1', "Server=db;Password=***;Pooling=1"],
+    ["Password=hunter2&hunter2;Pooling=1", "Password=***;Pooling=1"],
+    ["Server=db; Pwd=hunter2 hunter2;Pooling=1", "Server=db; Pwd=***;Pooling=1"],
+    ["Driver=x;PWD={hunter2;hunter2};A=1", "Driver=x;PWD=***;A=1"],
+    ["GET https://api/?api_key=hunter2&page=2 failed", "GET https://api/?api_key=***&page=2 failed"],
+    ["/x?a=1&token=hunter2&b=2&X-Amz-Signature=hunter2&c=3", "/x?a=1&token=***&b=2&X-Amz-Signature=***&c=3"],
+    ["/x?key=hunter2&monkey=1", "/x?key=***&monkey=1"],
+    ["https://hunter2@host/a@b", "https://***@host/a@b"],
+    ["git+https://hunter2:x-oauth-basic@host/", "git+https://***:x-oauth-basic@host/"],
+    ["sent Authorization: Bearer hunter2 and got 401", "sent Authorization: Bearer *** and got 401"],
+    ['{"authorization":"Basic hunter2","a":1}', '{"authorization":"Basic ***","a":1}'],
+    ["X-Api-Key: hunter2\nAccept: */*", "X-Api-Key: ***\nAccept: */*"],
+    ["{ user: 'app', clientSecret: 'hunter2' }", "{ user: 'app', clientSecret: *** }"],
+    ["DB_PASSWORD=hunter2 is wrong", "DB_PASSWORD=*** is wrong"],
   ])("%s is masked", async (message, masked) => {
     const { reply, lines } = await failWith(new Error(message));
     expect(reply).toBe(`internal server error: ${masked}\n`);
@@ -96,6 +112,8 @@ describe("passwords", () => {
     "http://api:8080/users/a@b.c",
     "file:///app/node_modules/@scope/x.js:1:2",
     "pg://app@db:5432, mail a@b.c",
+    "invalid token: expired",
+    'password authentication failed for user "app"',
   ])("%s is left alone", async (message) => {
     expect((await failWith(message)).reply).toBe(`internal server error: ${message}\n`);
   });
@@ -119,6 +137,32 @@ describe("passwords", () => {
 
   test("a megabyte of near misses is no trouble", async () => {
     const message = "://a:".repeat(200_000);
-    expect((await failWith(message)).reply).toHaveLength(message.length + "internal server error: \n".length);
+    expect((await failWith(message)).reply).toHaveLength(2048 + "internal server error: \n".length);
+  });
+
+  test.each(["password='", "?a", "; pwd=a ", "http://", "x-", "bearer ", 'token:"\\'])(
+    "so is a megabyte of %j",
+    async (piece) => {
+      const { reply } = await failWith(piece.repeat(2 ** 20 / piece.length));
+      expect(reply).not.toContain("cannot be read");
+      expect(reply.length).toBeLessThan(2100);
+    },
+  );
+
+  test("a 5 MB message is cut after masking, between characters, and its stack keeps its frames", async () => {
+    const message = `${"é".repeat(1005)} pg://u:${"hunter2".repeat(1000)}@db ${"é".repeat(2_500_000)}`;
+    const { reply, lines } = await failWith(Object.assign(new Error(message), { detail: message }));
+    expect(reply).toMatch(/^internal server error: é+ pg:\/\/u:\*\*\*@db é*\.\.\. \(cut at 2 KiB\)\n$/);
+    expect(Buffer.byteLength(lines[0].err.message)).toBeLessThanOrEqual(2048);
+    expect(lines[0].err.stack).toContain("log.spec.ts");
+    expect(JSON.stringify(lines).length).toBeLessThan(10_000);
+    expect(JSON.stringify(lines)).not.toContain("hunter2");
+  });
+
+  test("a logged error keeps its class", async () => {
+    class DatabaseError extends Error {}
+    const errors = [new DatabaseError("a"), new TypeError("b"), "c"];
+    const logged = await Promise.all(errors.map(failWith));
+    expect(logged.map(({ lines }) => lines[0].err.type)).toEqual(["DatabaseError", "TypeError", "Error"]);
   });
 });

@@ -1,3 +1,5 @@
+import { sortByUtf8 } from "../../support/sort.js";
+
 const NOT_PRINTED_AS_IS = /["\\]|[^\p{L}\p{M}\p{N}\p{P}\p{S} ]/gu;
 
 const SHORT_ESCAPES: Readonly<Record<string, string>> = {
@@ -12,8 +14,14 @@ const SHORT_ESCAPES: Readonly<Record<string, string>> = {
   "\\": "\\\\",
 };
 
+/** controller-runtime's warning about excluded names that no check has. */
+export function excludeWarning(unknownNames: readonly string[]): string {
+  const names = sortByUtf8(unknownNames, (name) => name).map(goQuote);
+  return `some health checks cannot be excluded: no matches for ${names.join(",")}`;
+}
+
 /** Quotes as Go's `%q` does, which also keeps text from a query on its own line. */
-export function goQuote(text: string): string {
+function goQuote(text: string): string {
   return `"${text.replace(NOT_PRINTED_AS_IS, (char) => SHORT_ESCAPES[char] ?? hexEscape(char))}"`;
 }
 

@@ -1,4 +1,6 @@
-import { type Format, TEXT_TYPE, WITHHELD } from "../reply.js";
+import { TEXT_TYPE, WITHHELD } from "../reply.js";
+import { excludeWarning } from "./exclude-warning.js";
+import type { Format } from "./format.js";
 
 const LINE_ENDS = { pass: "ok", warn: "degraded: ok", excluded: "excluded: ok", fail: `failed: ${WITHHELD}` };
 
@@ -7,14 +9,14 @@ export const textFormat: Format = {
   type: TEXT_TYPE,
   showsDurations: false,
 
-  root(report, { endpoint, verbose, warning }) {
+  root(report, { endpoint, verbose, unknownExcludes }) {
     const failed = report.status === "fail";
     if (!failed && !verbose) return "ok";
     let body = "";
     for (const { name, status } of report.checks) {
       body += `[${status === "fail" ? "-" : "+"}]${name} ${LINE_ENDS[status]}\n`;
     }
-    if (warning) body += `warn: ${warning}\n`;
+    if (unknownExcludes.length > 0) body += `warn: ${excludeWarning(unknownExcludes)}\n`;
     return `${body}${endpoint} check ${failed ? "failed" : "passed"}\n`;
   },
 

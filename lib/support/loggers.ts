@@ -1,0 +1,71 @@
+/** The part of a pino logger that this package uses. A winston logger is recognised too. */
+export interface Logger {
+  info(fields: object, message: string): unknown;
+  warn(fields: object, message: string): unknown;
+  error(fields: object, message: string): unknown;
+  /** Called before the process exits. */
+  flush?(done: () => void): unknown;
+}
+
+export type Level = "info" | "warn" | "error";
+
+type Fields = { check?: string; err?: { message: string } };
+
+const NAME = "kube-healthz";
+const PINO_LEVELS = { info: 30, warn: 40, error: 50 };
+const MAX_UNWRITTEN_BYTES = 2 ** 20;
+
+/** pino on standard output. */
+export async function loadDefaultLogger(): Promise<Logger> {
+  try {
+    const { default: pino } = await import("pino");
+    const logger: Logger = pino({ name: NAME }, standardOutput);
+    return logger;
+  } catch {
+    // pino is CommonJS, and cannot load inside an ESM bundle that has no `require`.
+    const hostname = process.getBuiltinModule("node:os").hostname();
+    const logger = loggerFrom((level, fields, msg) => {
+      const common = { level: PINO_LEVELS[level], time: Date.now(), pid: process.pid, hostname, name: NAME };
+      standardOutput.write(`${JSON.stringify({ ...common, ...fields, msg })}\n`);
+    });
+    return { ...logger, flush: standardOutput.flush };
+  }
+}
+
+/** winston takes the message first, and many of its formats print nothing else. */
+export function fromWinston(logger: Logger): Logger {
+  const winston = logger as unknown as Record<Level, (message: string, fields: object) => unknown>;
+  return loggerFrom((level, fields, message) =>
+    winston[level]([message, fields.check, fields.err?.message].filter(Boolean).join(": "), fields),
+  );
+}
+
+/** A logger that hands `write` an `err` as pino would show it: `JSON.stringify` drops an Error's message. */
+function loggerFrom(write: (level: Level, fields: Fields, message: string) => unknown): Logger {
+  const plain = (err: { message: string; stack?: string }) => ({
+    type: err.constructor.name,
+    ...err,
+    message: err.message,
+    stack: err.stack,
+  });
+  const at = (level: Level) => (fields: Fields, message: string) =>
+    write(level, fields.err ? { ...fields, err: plain(fields.err) } : fields, message);
+  return { info: at("info"), warn: at("warn"), error: at("error") };
+}
+
+// pino's own destination retries without end on a full disk or pipe, which freezes the process.
+const standardOutput = {
+  write(line: string): void {
+    // If nobody reads the pipe, losing lines is better than running out of memory.
+    if (process.stdout.writableLength < MAX_UNWRITTEN_BYTES) process.stdout.write(line, ignoreWriteError);
+  },
+  flush(done: () => void): void {
+    if (process.stdout.writableLength > 0) process.stdout.write("", () => done());
+    else done();
+  },
+};
+
+// The stream emits the error right after this callback, and an error with no listener ends the process.
+function ignoreWriteError(error?: Error | null): void {
+  if (error && process.stdout.listenerCount("error") === 0) process.stdout.once("error", () => {});
+}

@@ -1,0 +1,22 @@
+// What belongs to the process as a whole, and to no request or copy of this package.
+
+const { AsyncResource } = process.getBuiltinModule("node:async_hooks");
+const contextAtLoad = new AsyncResource("kube-healthz");
+
+/**
+ * Calls `start` outside the caller's `AsyncLocalStorage` context. A timer keeps the context in which
+ * it was set, so one that repeats would otherwise carry some request's trace and data for ever.
+ */
+export function detached<T>(start: () => T): T {
+  return contextAtLoad.runInAsyncScope(start);
+}
+
+/**
+ * The one value of this name on `owner`, made on first use. The ESM and CommonJS copies of the
+ * package can both be loaded, and each has its own module variables, but they share this.
+ */
+export function sharedOn<T>(owner: object, name: string, create: () => T): T {
+  const key = Symbol.for(`kube-healthz.${name}`);
+  if (!Object.hasOwn(owner, key)) Object.defineProperty(owner, key, { value: create() });
+  return (owner as Record<symbol, T>)[key] as T;
+}
