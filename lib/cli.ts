@@ -2,10 +2,11 @@
 import { parseArgs } from "node:util";
 import { send } from "./outbound/client.js";
 import { headersRule, urlRule } from "./outbound/options.js";
+import { sendFollowingRedirects } from "./outbound/redirects.js";
 import { withDeadline } from "./support/deadline.js";
 import { describeError } from "./support/errors.js";
 import { maskSecrets } from "./support/mask.js";
-import { milliseconds, refuse } from "./support/options.js";
+import { milliseconds, optional, printableName, refuse } from "./support/options.js";
 
 const USAGE = `Usage: kube-healthz probe URL [options]
 
@@ -14,6 +15,9 @@ Sends one GET and prints the reply. Exits 0 for a status from 200 to 399, and 1 
 Options:
   -t, --timeout TIME         Give up after this long, such as 500ms or 2s (default 1s)
   -H, --header "NAME: TEXT"  Send this header; repeat it for more
+  -k, --insecure             Accept any TLS certificate, such as a self-signed one
+  -L, --location             Follow up to 10 redirects
+      --unix-socket PATH     Connect to this socket, whatever the URL's host
   -h, --help                 Show this text`;
 
 // As much as the kubelet reads.
@@ -25,6 +29,9 @@ async function main(): Promise<void> {
     options: {
       timeout: { type: "string", short: "t", default: "1s" },
       header: { type: "string", short: "H", multiple: true, default: [] },
+      insecure: { type: "boolean", short: "k" },
+      location: { type: "boolean", short: "L" },
+      "unix-socket": { type: "string" },
       help: { type: "boolean", short: "h" },
     },
   });
@@ -36,10 +43,12 @@ async function main(): Promise<void> {
   const url = urlRule(address.includes("://") ? address : `http://${address.trim()}`, "the URL");
   const headers = parseHeaders(values.header);
   const read = { maxBytes: MAX_BODY_BYTES, overflow: "truncate" } as const;
+  const socketPath = optional(printableName)(values["unix-socket"], "--unix-socket");
+  const connection = { socketPath, ...(values.insecure && ({ rejectUnauthorized: false } as const)) };
   const { status, body } = await withDeadline(parseTime(values.timeout), (signal) =>
-    send(url, { headers, signal, read }),
+    (values.location ? sendFollowingRedirects : send)(url, { headers, signal, read, connection }),
   );
-  // The reply is text, not commands for a terminal.
+  // Control characters are dropped, so that a reply cannot give commands to a terminal.
   if (body)
     console.log(
       maskSecrets(body)
@@ -66,6 +75,6 @@ function parseHeaders(lines: readonly string[]): Record<string, string> {
 }
 
 main().catch((error: unknown) => {
-  // Exits outright, as a stuck DNS lookup would hold the process past its timeout.
+  // Exits outright, so that nothing which is still connecting keeps the process alive.
   process.stderr.write(`kube-healthz: ${describeError(error)}\n`, () => process.exit(1));
 });

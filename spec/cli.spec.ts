@@ -1,8 +1,15 @@
-import { expect, test } from "vitest";
-import { freePort, node, serve } from "./support/index.js";
+import { once } from "node:events";
+import http from "node:http";
+import https from "node:https";
+import { join } from "node:path";
+import { gzipSync } from "node:zlib";
+import { expect, onTestFinished, test } from "vitest";
+import { freePort, node, serve, times, tls } from "./support/index.js";
+import { scratchFolder } from "./support/real-servers.js";
 
 async function cli(...args) {
-  const program = node(["dist/esm/cli.js", ...args]);
+  // With no PATH, as in a distroless image, and with no trust in the tests' certificate.
+  const program = node(["dist/esm/cli.js", ...args], { PATH: "", NODE_EXTRA_CA_CERTS: "" });
   return [await program.exited, program.output];
 }
 
@@ -32,6 +39,57 @@ test("prints at most 10 KiB of an endless reply, with no control characters or p
   const url = await urlOf((_req, res) => res.write(`\x1b[2J pg://u:hunter2@db ${"x".repeat(20_000)}`));
   const [code, output] = await cli("probe", url, ...patient);
   expect([code, output.slice(0, 20), output.length <= 10_240]).toEqual([0, "[2J pg://u:***@db xx", true]);
+});
+
+test("prints the first 10 KiB of a longer reply in gzip", async () => {
+  const body = times(20_000, (n) => (n * 7919) % 100_003).join(" ");
+  const url = await urlOf((_req, res) =>
+    res.writeHead(200, { "content-encoding": "gzip" }).end(gzipSync(body)),
+  );
+  expect(await cli("probe", url, ...patient)).toEqual([0, `${body.slice(0, 10_240).trimEnd()}\n`]);
+});
+
+test.each(["-k", "--insecure"])("takes a self-signed certificate only with %s", async (flag) => {
+  const { port } = await serve(https.createServer(tls, (_req, res) => res.end("ok")));
+  const args = ["probe", `https://127.0.0.1:${port}`, ...patient];
+  expect(await cli(...args)).toEqual([1, expect.stringMatching(/self.signed/)]);
+  expect(await cli(...args, flag)).toEqual([0, "ok\n"]);
+});
+
+test.each(["-L", "--location"])(
+  "%s follows redirects, and keeps credentials from other origins",
+  async (flag) => {
+    const other = await urlOf(({ headers }, res) =>
+      res.writeHead(500).end(`${headers.authorization} ${headers["x-a"]}`),
+    );
+    const url = await urlOf(({ url: path, headers }, res) =>
+      res
+        .writeHead(headers.authorization ? 307 : 401, { location: path === "/readyz" ? "/next" : other })
+        .end(),
+    );
+    const [code, output] = await cli("probe", url.replace("//", "//u:p@"), flag, "-H", "x-a: b", ...patient);
+    expect([code, output.split("\n").sort()]).toEqual([
+      1,
+      ["", "kube-healthz: HTTP status 500", "undefined b"],
+    ]);
+  },
+);
+
+test("-L gives up on a loop", async () => {
+  const url = await urlOf((_req, res) => res.writeHead(302, { location: "/readyz" }).end());
+  expect(await cli("probe", url, "-L", ...patient)).toEqual([1, "kube-healthz: more than 10 redirects\n"]);
+});
+
+test("--unix-socket connects there, whatever the URL's host", async () => {
+  const folder = scratchFolder();
+  const path = join(folder.path, "app.sock");
+  const server = http.createServer(({ headers, url }, res) => res.end(`${headers.host}${url}`)).listen(path);
+  onTestFinished(() => void server.close(folder.remove));
+  await once(server, "listening");
+  expect(await cli("probe", "--unix-socket", path, "http://app.invalid/readyz", ...patient)).toEqual([
+    0,
+    "app.invalid/readyz\n",
+  ]);
 });
 
 test.each(["200", "200ms", "0.2s"])("gives up after --timeout %s", async (time) => {

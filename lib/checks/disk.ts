@@ -1,3 +1,4 @@
+import type { StatsFs } from "node:fs";
 import { statfs } from "node:fs/promises";
 import type { Checker } from "../index.js";
 import { integer, optional, printableName, ratio, shape } from "../support/options.js";
@@ -24,11 +25,12 @@ export function diskCheck(path: string, options?: DiskCheckOptions): Checker {
   const given = optionsRule(options, "diskCheck options");
   const { minFreeBytes = 0, minFreeRatio = given.minFreeBytes === undefined ? 0.05 : 0 } = given;
   return uncancellable(`statfs of ${path}`, async () => {
-    const { bavail, blocks, bsize } = await statfs(path);
-    if (bavail * bsize < minFreeBytes) {
-      throw new Error(
-        `${path} has ${mebibytes(bavail * bsize)} free; the minimum is ${mebibytes(minFreeBytes)}`,
-      );
+    const stats: StatsFs & { frsize?: number } = await statfs(path);
+    const { bavail, blocks } = stats;
+    // Blocks are counted in units of `frsize`. Older Nodes give only `bsize`, which is usually the same.
+    const freeBytes = bavail * (stats.frsize || stats.bsize);
+    if (freeBytes < minFreeBytes) {
+      throw new Error(`${path} has ${mebibytes(freeBytes)} free; the minimum is ${mebibytes(minFreeBytes)}`);
     }
     if (bavail / blocks < minFreeRatio) {
       throw new Error(

@@ -1,5 +1,6 @@
 import type { Checker } from "../index.js";
 import { milliseconds, optional, shape } from "../support/options.js";
+import { detached } from "../support/process.js";
 
 /** Options of `eventLoopCheck()`. */
 export interface EventLoopCheckOptions {
@@ -23,15 +24,17 @@ class Sampler {
 
   constructor(maxDelayMs: number) {
     this.#maxDelayMs = maxDelayMs;
-    // A stall reads up to one period short.
+    // A stall that begins between two samples is measured up to one period too short.
     this.#everyMs = Math.max(maxDelayMs / 10, 5);
     // Held weakly, so the timer ends when the check is dropped.
     const self = new WeakRef(this);
-    const timer = setInterval(() => {
+    const tick = () => {
       const sampler = self.deref();
       if (sampler) sampler.sample();
       else clearInterval(timer);
-    }, this.#everyMs).unref();
+    };
+    const everyMs = this.#everyMs;
+    const timer = detached(() => setInterval(tick, everyMs).unref());
   }
 
   sample(): void {

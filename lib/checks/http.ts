@@ -1,6 +1,7 @@
+import type { Agent } from "node:http";
 import type { Checker } from "../index.js";
 import { send } from "../outbound/client.js";
-import { headersRule, publicUrl, urlRule } from "../outbound/options.js";
+import { agentRule, headersRule, publicUrl, urlRule } from "../outbound/options.js";
 import { integer, oneOf, oneOrMany, optional, shape } from "../support/options.js";
 
 /** Options of `httpCheck()`. */
@@ -10,12 +11,15 @@ export interface HttpCheckOptions {
   headers?: Readonly<Record<string, string>>;
   /** The statuses that pass. Default 200 to 299. */
   status?: number | readonly number[];
+  /** For a private certificate authority, a client certificate or a proxy. */
+  agent?: Agent;
 }
 
 const optionsRule = shape({
   method: optional(oneOf(["GET", "HEAD"]), "GET"),
   headers: headersRule,
   status: optional(oneOrMany(integer(200, 599))),
+  agent: agentRule,
 });
 
 /**
@@ -26,11 +30,11 @@ const optionsRule = shape({
  */
 export function httpCheck(url: string | URL, options?: HttpCheckOptions): Checker {
   const target = urlRule(url, "httpCheck url");
-  const { method, headers, status: expected } = optionsRule(options, "httpCheck options");
+  const { method, headers, agent, status: expected } = optionsRule(options, "httpCheck options");
   if (expected?.length === 0)
     throw new TypeError("httpCheck options.status is empty; list a status, or leave it out");
   return async ({ signal }) => {
-    const { status } = await send(target, { method, headers, signal });
+    const { status } = await send(target, { method, headers, agent, signal });
     if (expected ? expected.includes(status) : status >= 200 && status < 300) return;
     throw new Error(
       `${publicUrl(target)} gave status ${status}; expected ${expected?.join(" or ") ?? "200 to 299"}`,

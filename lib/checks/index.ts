@@ -4,4 +4,8 @@ export { type EventLoopCheckOptions, eventLoopCheck } from "./event-loop.js";
 export { type HeartbeatChecker, heartbeatCheck } from "./heartbeat.js";
 export { type HttpCheckOptions, httpCheck } from "./http.js";
 export { type MemoryCheckOptions, memoryCheck } from "./memory.js";
+export { mongoCheck } from "./mongo.js";
+export { mysqlCheck } from "./mysql.js";
+export { postgresCheck } from "./postgres.js";
+export { redisCheck } from "./redis.js";
 export { tcpCheck } from "./tcp.js";

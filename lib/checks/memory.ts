@@ -1,11 +1,13 @@
 import { getHeapStatistics } from "node:v8";
 import type { Checker } from "../index.js";
 import { integer, optional, ratio, shape } from "../support/options.js";
+import { LiveHeap } from "./live-heap.js";
+import { hardMemoryLimit, oldGenerationLimit } from "./memory-limits.js";
 import { mebibytes, percent } from "./units.js";
 
 /** Options of `memoryCheck()`. */
 export interface MemoryCheckOptions {
-  /** Of V8's heap limit. Default 0.9. */
+  /** Of the limit of V8's old generation. Default 0.9; 0.75 also catches a fast leak in time. */
   maxHeapRatio?: number;
   /** Of the memory limit. Default 0.9. */
   maxRssRatio?: number;
@@ -23,16 +25,23 @@ const optionsRule = shape({
  * Passes while the heap is clear of V8's limit, and RSS of the container's.
  *
  * @example
- * memoryCheck({ maxRssRatio: 0.95 });
+ * memoryCheck({ maxHeapRatio: 0.75 });
  */
 export function memoryCheck(options?: MemoryCheckOptions): Checker {
   const { maxHeapRatio, maxRssRatio, memoryLimitBytes } = optionsRule(options, "memoryCheck options");
+  const heapLimit = oldGenerationLimit();
+  const liveHeap = new LiveHeap();
   return () => {
-    const heap = getHeapStatistics();
-    requireRoom("heap", heap.used_heap_size, heap.heap_size_limit, maxHeapRatio);
+    const rss = process.memoryUsage.rss();
     // Read each time, as a pod can be resized in place.
-    const limit = memoryLimitBytes ?? process.constrainedMemory();
-    if (limit) requireRoom("RSS", process.memoryUsage.rss(), limit, maxRssRatio);
+    let limit = memoryLimitBytes ?? process.constrainedMemory();
+    // Reading files costs more, so it waits until the answer matters.
+    if (!memoryLimitBytes && limit && rss > limit * maxRssRatio) limit = hardMemoryLimit(limit);
+    if (limit) requireRoom("RSS", rss, limit, maxRssRatio);
+
+    if (getHeapStatistics().used_heap_size <= heapLimit * maxHeapRatio) return liveHeap.forget();
+    // Much of that may be garbage.
+    return liveHeap.bytes().then((live) => requireRoom("heap", live, heapLimit, maxHeapRatio));
   };
 }
 

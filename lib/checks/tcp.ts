@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { connect } from "node:net";
 import type { Checker } from "../index.js";
+import { sharedLookup } from "../outbound/lookups.js";
 import { hostRule } from "../outbound/options.js";
 import { port, shape } from "../support/options.js";
 
@@ -16,7 +17,7 @@ export function tcpCheck(address: { host: string; port: number }): Checker {
   const options = addressRule(address, "tcpCheck address");
   return async ({ signal }) => {
     signal.throwIfAborted();
-    const socket = connect(options);
+    const socket = connect({ ...options, lookup: sharedLookup });
     try {
       await once(socket, "connect", { signal });
     } finally {

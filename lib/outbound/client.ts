@@ -1,8 +1,10 @@
 import { once } from "node:events";
-import http, { type IncomingMessage } from "node:http";
+import http, { type Agent, type IncomingMessage } from "node:http";
 import https from "node:https";
-import { promisify } from "node:util";
-import { gunzip } from "node:zlib";
+import type { LookupFunction } from "node:net";
+import { pipeline, type Readable } from "node:stream";
+import { constants, createGunzip } from "node:zlib";
+import { sharedLookup } from "./lookups.js";
 
 export interface OutboundRequest {
   readonly method?: string;
@@ -10,28 +12,37 @@ export interface OutboundRequest {
   readonly headers?: Readonly<Record<string, string>>;
   readonly body?: string | undefined;
   readonly signal: AbortSignal;
-  /** How to read the body. Without it, the body is never waited for. */
+  /** How to read the body. The limit is on its unpacked size. Without this, the body is never waited for. */
   readonly read?: { maxBytes: number; overflow: "fail" | "truncate" };
+  readonly agent?: Agent | undefined;
+  readonly connection?: {
+    lookup?: LookupFunction;
+    socketPath?: string | undefined;
+    rejectUnauthorized?: false;
+  };
 }
 
 export interface OutboundReply {
   readonly status: number;
+  readonly location: string | undefined;
   readonly body: string;
 }
 
 /**
- * One request on a connection of its own, closed before this returns. It follows no redirect, and
- * sends a URL's credentials as basic auth. Not `fetch`, which pools and cannot set `Host`.
+ * One request, on a connection that is closed before this returns. It follows no redirect, and sends
+ * a URL's credentials as basic auth. Not `fetch`, which pools and cannot set `Host`.
  */
 export async function send(
   url: URL,
-  { method, headers, body, signal, read }: OutboundRequest,
+  { method, headers, body, signal, read, agent, connection }: OutboundRequest,
 ): Promise<OutboundReply> {
   signal.throwIfAborted();
   const request = (url.protocol === "https:" ? https : http).request(url, {
     method,
-    headers: { "user-agent": "kube-healthz", ...headers },
-    agent: false,
+    headers: { "user-agent": "kube-healthz", connection: "close", ...headers },
+    agent: agent ?? false,
+    lookup: sharedLookup,
+    ...connection,
   });
   const abort = () => request.destroy(signal.reason);
   signal.addEventListener("abort", abort);
@@ -39,7 +50,11 @@ export async function send(
   request.on("error", () => {});
   try {
     const [response] = (await once(request.end(body), "response", { signal })) as [IncomingMessage];
-    return { status: response.statusCode ?? 0, body: read ? await readBody(response, read) : "" };
+    const {
+      statusCode = 0,
+      headers: { location },
+    } = response;
+    return { status: statusCode, location, body: read ? await readBody(response, read) : "" };
   } catch (error) {
     throw signal.aborted ? signal.reason : error;
   } finally {
@@ -52,16 +67,18 @@ async function readBody(
   response: IncomingMessage,
   { maxBytes, overflow }: NonNullable<OutboundRequest["read"]>,
 ): Promise<string> {
+  const isGzip = response.headers["content-encoding"]?.toLowerCase() === "gzip";
+  // This flush lets an empty body pass. An error in the pipeline reaches the loop below.
+  const gunzip = () => createGunzip({ finishFlush: constants.Z_SYNC_FLUSH });
+  const unpacked: Readable = isGzip ? pipeline(response, gunzip(), () => {}) : response;
   const chunks: Buffer[] = [];
   let size = 0;
-  for await (const chunk of response) {
+  for await (const chunk of unpacked) {
     chunks.push(chunk);
     size += chunk.length;
     if (size <= maxBytes) continue;
     if (overflow === "fail") throw new Error(`the reply is larger than ${maxBytes} bytes`);
-    return Buffer.concat(chunks, maxBytes).toString();
+    break;
   }
-  const bytes = Buffer.concat(chunks);
-  const isGzip = size > 0 && response.headers["content-encoding"]?.toLowerCase() === "gzip";
-  return (isGzip ? await promisify(gunzip)(bytes, { maxOutputLength: maxBytes }) : bytes).toString();
+  return Buffer.concat(chunks, Math.min(size, maxBytes)).toString();
 }

@@ -1,6 +1,6 @@
-import { validateHeaderName, validateHeaderValue } from "node:http";
+import { type Agent, validateHeaderName, validateHeaderValue } from "node:http";
 import { isIPv6 } from "node:net";
-import { entriesOf, optional, type Rule, refuse, text } from "../support/options.js";
+import { entriesOf, optional, type Rule, refuse, text, withMethods } from "../support/options.js";
 
 // No error here repeats its input, which may hold a credential.
 
@@ -40,6 +40,10 @@ export const hostRule: Rule<string> = (value, label) => {
 export function hostAndPort(host: string, port: number): string {
   return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }
+
+export const agentRule = optional(
+  withMethods<Agent>("an http.Agent, such as new https.Agent({ ca })", "addRequest"),
+);
 
 const headerEntries = optional(
   entriesOf((value) => value),

@@ -1,4 +1,4 @@
-import { headersRule, hostAndPort, hostRule } from "../outbound/options.js";
+import { agentRule, headersRule, hostAndPort, hostRule } from "../outbound/options.js";
 import { loggerRule } from "../support/log.js";
 import {
   boolean,
@@ -57,6 +57,7 @@ export const optionsRule = shape({
   // "//host" would name another host to anything that resolves the path as a URL.
   path: text('a path with one leading slash and no space, such as "/readyz"', /^\/(?!\/)[^\s\\#\p{Cc}]*$/u),
   headers: headersRule,
+  agent: agentRule,
   checkPort: optional(port),
   protocol: optional(oneOf(["http", "https"]), "http"),
   timeoutMs: optional(milliseconds(), 500),

@@ -1,3 +1,5 @@
+import { detached } from "../support/process.js";
+
 const MAX_IN_FLIGHT = 256;
 const MAX_STARTS_PER_TURN = 8;
 
@@ -5,7 +7,7 @@ type Job = () => Promise<void>;
 
 /**
  * Starts a few probes on each turn of the event loop, and bounds those in flight. A probe's deadline
- * starts with its job, so when there is too much to do it waits here, where that costs its target nothing.
+ * starts only when it leaves this queue, so overload makes probes late and fails no target.
  */
 export class Pacer {
   readonly #queue = new Set<Job>();
@@ -26,7 +28,7 @@ export class Pacer {
 
   #schedule(): void {
     if (this.#queue.size > 0 && this.#inFlight < MAX_IN_FLIGHT)
-      this.#turn ??= setImmediate(() => this.#startSome());
+      this.#turn ??= detached(() => setImmediate(() => this.#startSome()));
   }
 
   #startSome(): void {

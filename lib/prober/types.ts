@@ -1,3 +1,4 @@
+import type { Agent } from "node:http";
 import type { Logger } from "../index.js";
 
 /** An upstream instance to watch. */
@@ -16,6 +17,8 @@ export interface HttpProberOptions {
   /** Starts with one slash, and may have a query. */
   path: string;
   headers?: Readonly<Record<string, string>>;
+  /** For a private certificate authority, a client certificate or a proxy. */
+  agent?: Agent;
   /** The port to probe, if it is not each target's own. */
   checkPort?: number;
   /** Default `"http"`. */

@@ -2,7 +2,7 @@ import { hostAndPort } from "../outbound/options.js";
 import { Thresholds } from "../support/thresholds.js";
 import { Interval } from "./interval.js";
 import type { Settings, TargetSettings } from "./options.js";
-import { type Outcome, probe } from "./outcome.js";
+import { type Outcome, outcomeOfError, probe, Unresolved } from "./outcome.js";
 import type { Pacer } from "./pacer.js";
 import type { TargetChange, TargetState } from "./types.js";
 
@@ -28,6 +28,8 @@ export class Watch {
   /** Set while the watch runs. */
   #running: AbortController | undefined;
   #isProbing = false;
+  /** Set while the target waits for its name's first address. */
+  #waiting: { readonly unresolved: Unresolved; slowRounds: number } | undefined;
 
   constructor(target: TargetSettings, host: WatchHost) {
     const { protocol, checkPort = target.port, path, interval, checkTimes } = host.settings;
@@ -58,6 +60,7 @@ export class Watch {
     this.#running?.abort();
     this.#running = undefined;
     this.#isProbing = false;
+    this.#waiting = undefined;
   }
 
   get #isFrozen(): boolean {
@@ -69,6 +72,7 @@ export class Watch {
     // As in Nacos, the next round is booked now, so a result changes the gap after the next probe.
     this.#timer = setTimeout(() => this.#host.pacer.add(this.#round), this.#interval.ms);
     if (this.#isFrozen) return;
+    if (this.#waiting) return this.#blameSlowLookup(this.#waiting);
     if (this.#isProbing) {
       this.#interval.adapt("busy");
       return;
@@ -77,8 +81,32 @@ export class Watch {
     const outcome = await probe(this.#url, this.#host.settings, signal);
     if (signal.aborted) return;
     this.#isProbing = false;
-    if (!this.#isFrozen) this.#record(outcome);
+    if (outcome instanceof Unresolved) void this.#waitForName(outcome, signal);
+    else if (!this.#isFrozen) this.#record(outcome);
   };
+
+  async #waitForName(unresolved: Unresolved, stopped: AbortSignal): Promise<void> {
+    const { known } = unresolved;
+    this.#waiting = { unresolved, slowRounds: 0 };
+    await known.pending?.done;
+    if (stopped.aborted) return;
+    this.#waiting = undefined;
+    if (known.addresses) {
+      clearTimeout(this.#timer);
+      this.#host.pacer.add(this.#round);
+    } else if (known.last?.error && !this.#isFrozen) {
+      this.#record(outcomeOfError(known.last.error));
+    }
+  }
+
+  /** Time behind other names never counts. The target's own lookup fails it after `checkTimes` rounds. */
+  #blameSlowLookup(waiting: { readonly unresolved: Unresolved; slowRounds: number }): void {
+    const { timeoutMs, checkTimes } = this.#host.settings;
+    const { known, message } = waiting.unresolved;
+    const runningMs = performance.now() - (known.pending?.startedAt ?? Infinity);
+    if (runningMs > timeoutMs && ++waiting.slowRounds >= checkTimes)
+      this.#record({ kind: "down", reason: message, elapsedMs: runningMs });
+  }
 
   #record({ kind, reason, elapsedMs }: Outcome): void {
     this.#reason = reason;

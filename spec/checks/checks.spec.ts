@@ -2,7 +2,6 @@ import dns from "node:dns/promises";
 import { getEventListeners } from "node:events";
 import https from "node:https";
 import { tmpdir } from "node:os";
-import { Handler } from "kube-healthz";
 import {
   diskCheck,
   dnsCheck,
@@ -13,6 +12,7 @@ import {
   tcpCheck,
 } from "kube-healthz/checks";
 import { describe, expect, test, vi } from "vitest";
+import { outcome } from "../support/checks.js";
 import {
   blockEventLoop,
   deferred,
@@ -26,12 +26,6 @@ import {
 } from "../support/index.js";
 
 const host = "127.0.0.1";
-
-/** "pass", or why the check fails. */
-async function outcome(check, timeoutMs = 20_000) {
-  const { checks } = await new Handler({ logger: false, timeoutMs, checks: { check } }).run();
-  return checks[0].error?.message ?? "pass";
-}
 
 describe("httpCheck", () => {
   test("judges by the status alone, and closes its connection", async () => {
@@ -163,6 +157,18 @@ test("diskCheck holds free space to either limit", async () => {
     /has [\d.]+% free; the minimum is 100%$/,
   );
   expect(await outcome(diskCheck("no-such-folder"))).toMatch(/ENOENT/);
+});
+
+test("diskCheck counts blocks in units of frsize, where Node gives that", async () => {
+  const program = script(`import fs from "node:fs/promises";
+    fs.statfs = async () => ({ bavail: 256, blocks: 512, frsize: 4096, bsize: 2 ** 20 });
+    (await import("node:module")).syncBuiltinESMExports();
+    const { diskCheck } = await import("kube-healthz/checks");
+    await diskCheck("/data", { minFreeBytes: 2 ** 21 })(new AbortController()).catch(({ message }) => console.log(message));`);
+  expect([await program.exited, program.output]).toEqual([
+    0,
+    "/data has 1.0 MiB free; the minimum is 2.0 MiB\n",
+  ]);
 });
 
 test("heartbeatCheck fails when the beats stop", async () => {

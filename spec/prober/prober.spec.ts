@@ -2,19 +2,13 @@ import { once } from "node:events";
 import https from "node:https";
 import { Handler } from "kube-healthz";
 import { HttpProber } from "kube-healthz/prober";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { fakeTime, freePort, recordLogs, script, serve, sleep, times, tls, until } from "../support/index.js";
+import { startProber } from "../support/prober.js";
 import { launch } from "../support/processes.js";
 
 const host = "127.0.0.1";
 const quick = { minMs: 5, maxMs: 5 };
-
-function start(options) {
-  const prober = new HttpProber({ path: "/readyz", logger: false, timeoutMs: 20_000, ...options });
-  onTestFinished(() => prober.stop());
-  prober.start();
-  return prober;
-}
 
 /** Runs one probe for each reply, on a fake clock, and gives the target's state after each. */
 async function play(replies, { healthy, ...options } = {}) {
@@ -31,7 +25,7 @@ async function play(replies, { healthy, ...options } = {}) {
   });
   vi.spyOn(Math, "random").mockReturnValue(0);
   fakeTime();
-  const prober = start({ targets: [{ host, port, healthy }], timeoutMs: 100, ...options });
+  const prober = startProber({ targets: [{ host, port, healthy }], timeoutMs: 100, ...options });
   const states = [];
   for (const index of replies.keys()) {
     if (index > 0) vi.advanceTimersToNextTimer();
@@ -64,7 +58,7 @@ describe("Nacos's rules", () => {
   });
 
   test("a refused connection fails at once", async () => {
-    const prober = start({
+    const prober = startProber({
       targets: [{ host: "localhost", port: await freePort(), healthy: true }],
       checkTimes: 1000,
     });
@@ -99,7 +93,7 @@ describe("Nacos's rules", () => {
     const { port } = await serve(listener);
     const advance = fakeTime();
     vi.spyOn(Math, "random").mockReturnValue(0);
-    const prober = start({ targets: [{ host, port, healthy: true }], checkTimes: 1 });
+    const prober = startProber({ targets: [{ host, port, healthy: true }], checkTimes: 1 });
     while (listener.mock.calls.length === 0) await sleep(1);
     await advance(2000);
     await sleep(50);
@@ -115,7 +109,13 @@ describe("the request", () => {
     const seen = [];
     const { port } = await serve((req, res) => seen.push(req) && res.end());
     const headers = { hOsT: "billing.test:8080", "X-Probe": " a:b " };
-    start({ targets: [{ host, port: 1 }], checkPort: port, path: " /a/b?c=d ", headers, interval: quick });
+    startProber({
+      targets: [{ host, port: 1 }],
+      checkPort: port,
+      path: " /a/b?c=d ",
+      headers,
+      interval: quick,
+    });
     await until(() => seen.length > 2);
     expect(seen[0]).toMatchObject({
       method: "GET",
@@ -132,8 +132,8 @@ describe("the request", () => {
       const timer = setInterval(() => socket.write("X: y\r\n"), 20);
       socket.on("close", () => clearInterval(timer));
     });
-    const patient = start({ targets: [{ host, port: endless.port }] });
-    const hasty = start({ targets: [{ host, port: trickling.port }], timeoutMs: 200 });
+    const patient = startProber({ targets: [{ host, port: endless.port }] });
+    const hasty = startProber({ targets: [{ host, port: trickling.port }], timeoutMs: 200 });
     await until(() => patient.states()[0].healthy && hasty.states()[0].reason === "timed out after 200 ms");
     await until(() => endless.sockets.size + trickling.sockets.size === 0);
     expect(hasty.states()[0].healthy).toBe(false);
@@ -142,7 +142,10 @@ describe("the request", () => {
   test("works over HTTPS, and checks the certificate's name", async () => {
     const { port } = await serve(https.createServer(tls, (_req, res) => res.end()));
     const options = { targets: [{ host, port }], protocol: "https" };
-    const [right, wrong] = [start(options), start({ ...options, headers: { Host: "other.test" } })];
+    const [right, wrong] = [
+      startProber(options),
+      startProber({ ...options, headers: { Host: "other.test" } }),
+    ];
     await until(() => right.states()[0].healthy && wrong.states()[0].reason.includes("certificate"));
     expect(wrong.states()[0].healthy).toBe(false);
   });
@@ -151,7 +154,7 @@ describe("the request", () => {
     const { port } = await serve((_req, res) => res.end(), "::1").catch(() =>
       skip("this machine has no IPv6 loopback"),
     );
-    const prober = start({
+    const prober = startProber({
       targets: [
         { host: "::1", port },
         { host: " [0::1] ", port },
@@ -175,7 +178,11 @@ describe("control", () => {
   test("flips are logged, emitted and seen by the checker", async () => {
     const [a, b] = [await upstream(), await upstream()];
     const { logger, lines } = recordLogs();
-    const prober = start({ targets: [a.target, { ...b.target, healthy: true }], interval: quick, logger });
+    const prober = startProber({
+      targets: [a.target, { ...b.target, healthy: true }],
+      interval: quick,
+      logger,
+    });
     const changes = [];
     prober
       .on("change", () => JSON.parse(""))
@@ -212,7 +219,7 @@ describe("control", () => {
       { ...marked.target, marked: true, healthy: true },
       { ...plain.target, healthy: true },
     ];
-    const prober = start({ targets, interval: quick });
+    const prober = startProber({ targets, interval: quick });
     prober.enabled = false;
     await sleep(50);
     expect([plain.probes, prober.enabled]).toEqual([0, false]);
@@ -225,7 +232,7 @@ describe("control", () => {
 
   test("a result that arrives after the switch is dropped", async () => {
     const { port, server, sockets } = await serve(() => {});
-    const prober = start({ targets: [{ host, port, healthy: true }] });
+    const prober = startProber({ targets: [{ host, port, healthy: true }] });
     const [, res] = await once(server, "request");
     prober.enabled = false;
     res.writeHead(500).end();
@@ -237,7 +244,7 @@ describe("control", () => {
   test("setTargets keeps the state of those that stay, and lets go of those that leave", async () => {
     const [stays, leaves, joins] = [await upstream(), await upstream(), await upstream()];
     leaves.status = 0;
-    const prober = start({
+    const prober = startProber({
       targets: [stays.target, leaves.target],
       interval: { minMs: 600_000, maxMs: 600_000 },
     });
@@ -267,7 +274,7 @@ describe("control", () => {
   test("at most 256 probes are in flight, and the rest wait their turn", async () => {
     const held = [];
     const { port } = await serve((_req, res) => held.push(res));
-    const prober = start({
+    const prober = startProber({
       targets: times(300, (index) => ({ host, port: index + 1 })),
       checkPort: port,
       interval: { minMs: 600_000, maxMs: 600_000 },

@@ -1,0 +1,49 @@
+import { getHeapStatistics } from "node:v8";
+import { measureMemory } from "node:vm";
+import { settlesWithin } from "../support/abort.js";
+
+const MAX_WAIT_MS = 250;
+// The rest between two collections, as a multiple of how long the first took.
+const REST_FACTOR = 4;
+
+/** How much of the heap a collection would keep. V8 finds that out in small steps, beside the service's work. */
+export class LiveHeap {
+  #bytes = 0;
+  #measuring: Promise<void> | undefined;
+  #restsUntil = 0;
+
+  /** The latest measurement. One of a large heap outlasts a probe, and then the next probe gets it. */
+  async bytes(): Promise<number> {
+    if (performance.now() >= this.#restsUntil) this.#measuring ??= this.#measure();
+    if (this.#measuring) await settlesWithin(MAX_WAIT_MS, this.#measuring);
+    return this.#bytes;
+  }
+
+  /** The heap has shrunk, so the last measurement no longer holds. */
+  forget(): void {
+    this.#bytes = 0;
+  }
+
+  async #measure(): Promise<void> {
+    const startedAt = performance.now();
+    const measured = await measureQuietly().then(
+      ({ total }) => total.jsMemoryRange[1],
+      () => Infinity,
+    );
+    this.#bytes = Math.min(measured, getHeapStatistics().used_heap_size);
+    this.#restsUntil = performance.now() + (performance.now() - startedAt) * REST_FACTOR;
+    this.#measuring = undefined;
+  }
+}
+
+/** Node warns that this is experimental. The service's operator did not call it, and could do nothing about that. */
+async function measureQuietly() {
+  // oxlint-disable-next-line typescript/unbound-method -- it is only put back
+  const { emitWarning } = process;
+  process.emitWarning = () => {};
+  try {
+    return measureMemory({ execution: "eager" });
+  } finally {
+    process.emitWarning = emitWarning;
+  }
+}
