@@ -1,32 +1,40 @@
-import type { Checker } from "../index.js";
+import type { Checker, Health } from "../index.js";
 import { withDeadline } from "../support/deadline.js";
+import { Events } from "../support/events.js";
 import { Log, loggerRule } from "../support/log.js";
-import { milliseconds, optional, rule, shape } from "../support/options.js";
-import { Cluster, timeoutRule } from "./cluster.js";
+import { boolean, hasMethods, milliseconds, optional, rule, shape } from "../support/options.js";
+import { detached } from "../support/process.js";
+import { Cluster, transportRules } from "./cluster.js";
+import { CLIENT_ADVICE } from "./eureka-js-client.js";
 import { echoError } from "./health-check-handler.js";
 import { appRule, instanceRule, toDocument } from "./instance.js";
 import { Lease } from "./lease.js";
-import { listInstances } from "./protocol.js";
+import { listByApp } from "./protocol.js";
 import { serviceUrlsRule } from "./service-urls.js";
 import type { HealthCheckHandler, InstanceStatus } from "./status.js";
-import type { EurekaClientOptions, RegisteredInstance } from "./types.js";
+import type { EurekaClientEvents, EurekaClientOptions, RegisteredInstance } from "./types.js";
+import { WholeHealth } from "./whole-health.js";
 
 const MAX_START_WAIT_MS = 1000;
 
-const healthRule = rule<HealthCheckHandler>(
-  "an object with getStatus(), such as new EurekaHealthCheckHandler(health.readiness)",
-  (value) => typeof (value as HealthCheckHandler | null)?.getStatus === "function",
+const healthRule = rule<HealthCheckHandler | Health>(
+  "an object with getStatus(), such as new EurekaHealthCheckHandler(health.readiness), or the result of createHealth()",
+  (value) => hasMethods(value, "getStatus") || hasMethods(value, "gracefulShutdown", "track"),
 );
 
-const optionsRule = shape({
-  serviceUrls: serviceUrlsRule,
-  instance: instanceRule,
-  health: optional(healthRule, { getStatus: async () => "UP" }),
-  heartbeatMs: optional(milliseconds(), 30_000),
-  healthCheckMs: optional(milliseconds(), 10_000),
-  timeoutMs: timeoutRule,
-  logger: loggerRule,
-});
+const optionsRule = shape(
+  {
+    serviceUrls: serviceUrlsRule,
+    instance: instanceRule,
+    health: optional(healthRule, { getStatus: async () => "UP" }),
+    heartbeatMs: optional(milliseconds(), 30_000),
+    healthCheckMs: optional(milliseconds(), 10_000),
+    ...transportRules,
+    shuffle: optional(boolean, false),
+    logger: loggerRule,
+  },
+  CLIENT_ADVICE,
+);
 
 /**
  * Registers this instance with Eureka, and keeps its status there in step with its health.
@@ -35,7 +43,7 @@ const optionsRule = shape({
  * const eureka = new EurekaClient({
  *   serviceUrls: "http://eureka:8761/eureka/",
  *   instance: { app: "orders", port: 3000 },
- *   health: new EurekaHealthCheckHandler(health.readiness),
+ *   health,
  * });
  * await eureka.start();
  */
@@ -45,6 +53,7 @@ export class EurekaClient {
   readonly #timeoutMs: number;
   readonly #instanceId: string;
   readonly #log: Log;
+  readonly #events: Events<EurekaClientEvents>;
   readonly #cluster: Cluster;
   readonly #lease: Lease;
   readonly #stopping = new AbortController();
@@ -55,14 +64,26 @@ export class EurekaClient {
 
   constructor(options: EurekaClientOptions) {
     const given = optionsRule(options, "EurekaClient options");
-    const instance = toDocument(given.instance, given.heartbeatMs);
-    this.#health = given.health;
+    const { health, heartbeatMs } = given;
+    const instance = toDocument(
+      given.instance,
+      heartbeatMs,
+      "getStatus" in health ? undefined : health.paths,
+    );
+    this.#health = "getStatus" in health ? health : new WholeHealth(health);
     this.#healthCheckMs = given.healthCheckMs;
     this.#timeoutMs = given.timeoutMs;
     this.#instanceId = instance.instanceId;
     this.#log = new Log(given.logger);
-    this.#cluster = new Cluster(given.serviceUrls, given.timeoutMs);
-    this.#lease = new Lease(this.#cluster, instance, given.heartbeatMs, this.#log);
+    this.#events = new Events(["override"], this.#log);
+    this.#cluster = new Cluster(given.serviceUrls, given);
+    this.#lease = new Lease({
+      cluster: this.#cluster,
+      instance,
+      heartbeatMs,
+      events: this.#events,
+      log: this.#log,
+    });
   }
 
   /** What this instance claims: STARTING, UP or DOWN. An operator's override does not show here. */
@@ -72,9 +93,16 @@ export class EurekaClient {
 
   /** Resolves after the first attempt to register, or after 1 s if that is sooner. It never rejects. */
   start(): Promise<void> {
-    this.#started ??= withDeadline(MAX_START_WAIT_MS, () => this.#followHealth(), {
-      signal: this.#stopping.signal,
-    }).catch(() => {});
+    const { signal } = this.#stopping;
+    const begin = () => {
+      if (this.#health instanceof WholeHealth) {
+        // Until its checks have been run once, a change in one of them does not tell the whole status.
+        const changed = (status: InstanceStatus) => this.#status && void this.#publish(status);
+        this.#health.follow({ changed, draining: () => this.stop() }, signal);
+      }
+      return detached(() => this.#pollHealth());
+    };
+    this.#started ??= withDeadline(MAX_START_WAIT_MS, begin, { signal, countsStalls: true }).catch(() => {});
     return this.#started;
   }
 
@@ -83,13 +111,25 @@ export class EurekaClient {
     this.#stopping.abort();
     clearTimeout(this.#healthTimer);
     this.#status = "DOWN";
-    this.#stopped ??= this.#lease.end(this.#timeoutMs);
+    this.#stopped ??= this.#lease.end();
     return this.#stopped;
   }
 
   /** The instances of an application, in any status. Rejects if no node answers. */
   async instances(app: string): Promise<RegisteredInstance[]> {
-    return this.#cluster.request(listInstances(appRule(app, "instances(): the app")));
+    return this.#cluster.request(listByApp(appRule(app, "instances(): the app")));
+  }
+
+  /** Listens for an operator's override being set, or with `status` undefined, cleared. */
+  on(event: "override", listener: (override: EurekaClientEvents["override"]) => unknown): this {
+    this.#events.on(event, listener);
+    return this;
+  }
+
+  /** Removes a listener. */
+  off(event: "override", listener: (override: EurekaClientEvents["override"]) => unknown): this {
+    this.#events.off(event, listener);
+    return this;
   }
 
   /** A check that passes while the registry has accepted this instance as UP. It does no I/O. */
@@ -101,29 +141,39 @@ export class EurekaClient {
     };
   }
 
-  async #followHealth(): Promise<void> {
-    const { status, err } = await this.#askHealth();
-    if (this.#stopping.signal.aborted) return;
-    this.#healthTimer = setTimeout(() => void this.#followHealth(), this.#healthCheckMs).unref();
+  /** @internal eureka-js-client's name, kept only to say what ours is. */
+  getInstancesByAppId(): never {
+    throw new TypeError(
+      "use await client.instances(app), or new EurekaDiscovery({ app }) to read from memory",
+    );
+  }
+
+  /** @internal eureka-js-client's name, kept only to say what ours is. */
+  getInstancesByVipAddress(): never {
+    throw new TypeError("use new EurekaDiscovery({ vipAddress }), and its instances()");
+  }
+
+  async #pollHealth(): Promise<void> {
+    const { signal } = this.#stopping;
+    // At first "current" is the status that there would be with no handler. A CallbackBridge never leaves STARTING.
+    const ask = () => this.#health.getStatus(this.#status ?? "UP");
+    const { status, err } = await withDeadline(this.#timeoutMs, ask, { signal }).then(
+      (answer) => ({ status: answer ?? this.status, err: undefined }),
+      (error: unknown) => ({ status: "DOWN" as const, err: error }),
+    );
+    if (signal.aborted) return;
+    this.#healthTimer = setTimeout(() => void this.#pollHealth(), this.#healthCheckMs).unref();
+    await this.#publish(status, err);
+  }
+
+  async #publish(answer: InstanceStatus, err?: unknown): Promise<void> {
+    // The server would ignore a move to or from OUT_OF_SERVICE, and refuse the heartbeats of UNKNOWN.
+    const status = answer === "UP" || answer === "STARTING" ? answer : "DOWN";
     if (status === this.#status) return;
     const fields = { instanceId: this.#instanceId, status, previous: this.#status };
     if (err) this.#log.warn({ ...fields, err }, "eureka status changed");
     else this.#log.info(fields, "eureka status changed");
     this.#status = status;
     await this.#lease.publish(status);
-  }
-
-  async #askHealth(): Promise<{ status: InstanceStatus; err?: unknown }> {
-    // At first "current" is the status that there would be with no handler. A CallbackBridge never leaves STARTING.
-    const current = this.#status ?? "UP";
-    try {
-      const ask = () => this.#health.getStatus(current);
-      const status =
-        (await withDeadline(this.#timeoutMs, ask, { signal: this.#stopping.signal })) ?? this.status;
-      // The server would ignore a move to or from OUT_OF_SERVICE, and refuse the heartbeats of UNKNOWN.
-      return { status: status === "UP" || status === "STARTING" ? status : "DOWN" };
-    } catch (err) {
-      return { status: "DOWN", err };
-    }
   }
 }

@@ -1,13 +1,26 @@
 import { hostname, networkInterfaces } from "node:os";
+import type { Health } from "../index.js";
 import { hostAndPort, hostRule, urlRule } from "../outbound/options.js";
-import { entriesOf, integer, optional, port, type Rule, shape, string, text } from "../support/options.js";
+import {
+  entriesOf,
+  integer,
+  isPlainObject,
+  optional,
+  port,
+  type Rule,
+  refuse,
+  shape,
+  string,
+  text,
+} from "../support/options.js";
+import { INSTANCE_ADVICE } from "./eureka-js-client.js";
 
 const MISSED_HEARTBEATS_PER_LEASE = 3;
 
 // Servlet containers cut a path at ";" and refuse an encoded slash, so such an id could never be cancelled.
 const idRule = text("an id with no / \\ ; % or control character", /^(?!\.\.?$)[^/\\;%\p{Cc}\p{Cs}]+$/u);
 export const appRule = text("an application name of letters, digits, _ . and -", /^\w[\w.-]*$/);
-const addressRule = text("a non-empty string", /^\P{Cc}+$/u);
+export const lineRule = text("a non-empty string", /^\P{Cc}+$/u);
 
 const pageRule: Rule<string> = (value, label) => {
   const url = urlRule(value, label);
@@ -16,26 +29,38 @@ const pageRule: Rule<string> = (value, label) => {
   return url.href;
 };
 
-export const instanceRule = shape({
-  app: appRule,
-  port,
-  securePort: optional(port),
-  hostName: optional(hostRule),
-  ipAddr: optional(hostRule),
-  instanceId: optional(idRule),
-  vipAddress: optional(addressRule),
-  secureVipAddress: optional(addressRule),
-  homePageUrl: optional(pageRule),
-  statusPageUrl: optional(pageRule),
-  healthCheckUrl: optional(pageRule),
-  leaseDurationMs: optional(integer(1000, 2 ** 31 - 1)),
-  metadata: optional(entriesOf(string), []),
-});
+const portRule: Rule<number> = (value, label) =>
+  isPlainObject(value) && "$" in value
+    ? refuse(label, 'a plain number, such as 3000, and not { $, "@enabled" }', value)
+    : port(value, label);
+
+export const instanceRule = shape(
+  {
+    app: appRule,
+    port: portRule,
+    securePort: optional(portRule),
+    hostName: optional(hostRule),
+    ipAddr: optional(hostRule),
+    instanceId: optional(idRule),
+    vipAddress: optional(lineRule),
+    secureVipAddress: optional(lineRule),
+    homePageUrl: optional(pageRule),
+    statusPageUrl: optional(pageRule),
+    healthCheckUrl: optional(pageRule),
+    leaseDurationMs: optional(integer(1000, 2 ** 31 - 1)),
+    metadata: optional(entriesOf(string), []),
+  },
+  INSTANCE_ADVICE,
+);
 
 export type InstanceDocument = ReturnType<typeof toDocument>;
 
 /** What a registration says of this instance, apart from its status. */
-export function toDocument(given: ReturnType<typeof instanceRule>, heartbeatMs: number) {
+export function toDocument(
+  given: ReturnType<typeof instanceRule>,
+  heartbeatMs: number,
+  paths?: Health["paths"],
+) {
   const { app, securePort, hostName = hostname() } = given;
   // The server counts in whole seconds.
   const heartbeatSecs = Math.ceil(heartbeatMs / 1000);
@@ -48,6 +73,10 @@ export function toDocument(given: ReturnType<typeof instanceRule>, heartbeatMs: 
   const origin = securePort
     ? `https://${hostAndPort(hostName, securePort)}`
     : `http://${hostAndPort(hostName, given.port)}`;
+  const [actuator] = paths?.actuator ?? [];
+  const readiness = paths?.readiness[0] ?? "/healthz";
+  // Spring Boot Admin looks for the index under /actuator unless the metadata says otherwise.
+  const adminHint = actuator && actuator !== "/actuator" && { "management.context-path": actuator };
   return {
     instanceId: given.instanceId ?? `${hostName}:${app}:${given.port}`,
     app: app.toUpperCase(),
@@ -64,10 +93,10 @@ export function toDocument(given: ReturnType<typeof instanceRule>, heartbeatMs: 
       renewalIntervalInSecs: heartbeatSecs,
       durationInSecs: Math.ceil(leaseDurationMs / 1000),
     },
-    metadata: Object.fromEntries(given.metadata),
+    metadata: { ...adminHint, ...Object.fromEntries(given.metadata) } as Readonly<Record<string, string>>,
     homePageUrl: given.homePageUrl ?? `${origin}/`,
-    statusPageUrl: given.statusPageUrl ?? `${origin}/healthz`,
-    healthCheckUrl: given.healthCheckUrl ?? `${origin}/healthz`,
+    statusPageUrl: given.statusPageUrl ?? origin + (actuator ? `${actuator}/info` : readiness),
+    healthCheckUrl: given.healthCheckUrl ?? origin + (actuator ? `${actuator}/health` : readiness),
   };
 }
 

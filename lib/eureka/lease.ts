@@ -1,67 +1,63 @@
-import { withDeadline } from "../support/deadline.js";
 import { toError } from "../support/errors.js";
+import type { Events } from "../support/events.js";
 import type { Log } from "../support/log.js";
-import type { Cluster, EurekaRequest } from "./cluster.js";
+import { detached } from "../support/process.js";
+import type { Cluster } from "./cluster.js";
 import type { InstanceDocument } from "./instance.js";
-import { type Claim, cancel, heartbeat, isListedAsUp, register } from "./protocol.js";
+import { Registration } from "./registration.js";
 import type { InstanceStatus } from "./status.js";
+import type { EurekaClientEvents } from "./types.js";
 
 const FIRST_RETRY_MS = 1000;
 const MAX_RETRY_MS = 30_000;
 
-/** Keeps the registry told of a status. It has one timer and one request at a time, so writes never overtake. */
+interface LeaseSettings {
+  readonly cluster: Cluster;
+  readonly instance: InstanceDocument;
+  readonly heartbeatMs: number;
+  readonly events: Events<EurekaClientEvents>;
+  readonly log: Log;
+}
+
+/** Decides when the registry is contacted. It has one timer and one request at a time, so writes stay in order. */
 export class Lease {
   /** Why the registry may not know the status; undefined if it does. */
   failure: Error | undefined = new Error("not registered yet");
 
-  readonly #cluster: Cluster;
-  readonly #instance: InstanceDocument;
+  readonly #registration: Registration;
   readonly #heartbeatMs: number;
   readonly #log: Log;
+  readonly #logFields: object;
   readonly #ending = new AbortController();
-  #claim: Claim | undefined;
-  #accepted: Claim | undefined;
   #failures = 0;
   #timer: NodeJS.Timeout | undefined;
   #syncing: Promise<void> | undefined;
 
-  constructor(cluster: Cluster, instance: InstanceDocument, heartbeatMs: number, log: Log) {
-    this.#cluster = cluster;
-    this.#instance = instance;
+  constructor({ cluster, instance, heartbeatMs, events, log }: LeaseSettings) {
+    this.#registration = new Registration(cluster, instance, events, this.#ending.signal);
     this.#heartbeatMs = heartbeatMs;
     this.#log = log;
+    this.#logFields = { instanceId: instance.instanceId };
   }
 
   /** Resolves after the attempt, whatever came of it. */
   publish(status: InstanceStatus): Promise<void> {
-    this.#newClaim(status);
-    return this.#sync();
+    this.#registration.claim(status);
+    // A probe may have caused this, and the heartbeats that follow are no part of that request.
+    return detached(() => this.#sync());
   }
 
-  /** Lets the request in flight settle, goes DOWN and cancels, each within `stepMs`. */
-  async end(stepMs: number): Promise<void> {
+  /** Lets the write in flight settle first, or it could bring the instance back after the cancel. */
+  async end(): Promise<void> {
     this.#ending.abort();
     clearTimeout(this.#timer);
     await this.#syncing;
     this.failure = new Error("deregistered");
-    if (!this.#claim) return;
-
-    const fields = { instanceId: this.#instance.instanceId };
-    const step = (request: EurekaRequest<boolean>) =>
-      withDeadline(stepMs, (signal) => this.#cluster.request(request, signal));
-    // It can fail for no reason that the cancel would not also report.
-    if (this.#accepted) await step(register(this.#instance, this.#newClaim("DOWN"))).catch(() => {});
-    // Even with nothing accepted: a registration may have arrived and only its reply been lost.
-    await step(cancel(this.#instance)).then(
-      () => this.#log.info(fields, "eureka instance deregistered"),
-      (err: unknown) => this.#log.warn({ ...fields, err }, "eureka deregistration failed"),
+    if (!this.#registration.hasClaim) return;
+    await this.#registration.withdraw().then(
+      () => this.#log.info(this.#logFields, "eureka instance deregistered"),
+      (err: unknown) => this.#log.warn({ ...this.#logFields, err }, "eureka deregistration failed"),
     );
-  }
-
-  #newClaim(status: InstanceStatus): Claim {
-    // Newer than the last even if the clock steps back.
-    this.#claim = { status, timestamp: Math.max(Date.now(), (this.#claim?.timestamp ?? 0) + 1) };
-    return this.#claim;
   }
 
   #sync(): Promise<void> {
@@ -70,51 +66,29 @@ export class Lease {
       this.#syncing = undefined;
       if (!this.#ending.signal.aborted) this.#timer = setTimeout(() => void this.#sync(), delayMs).unref();
     };
-    this.#syncing ??= this.#tellRegistry().then(
+    this.#syncing ??= this.#registration.tellRegistry().then(
       () => schedule(this.#succeeded()),
       (error: unknown) => schedule(this.#failed(toError(error))),
     );
     return this.#syncing;
   }
 
-  async #tellRegistry(): Promise<void> {
-    if (this.#accepted && this.#accepted === this.#claim) {
-      if (await this.#renew(this.#accepted)) return;
-      this.#accepted = undefined;
-      this.#newClaim(this.#claim.status);
-    }
-    const claim = this.#claim as Claim;
-    await this.#ask(register(this.#instance, claim));
-    this.#accepted = claim;
-  }
-
-  /** Gives false if the registry has lost the claim. */
-  async #renew(claim: Claim): Promise<boolean> {
-    if (!(await this.#ask(heartbeat(this.#instance, claim)))) return false;
-    // Clearing an override with `?value=UP` sets UP whatever we claimed, and no heartbeat corrects that.
-    return claim.status === "UP" || !(await this.#ask(isListedAsUp(this.#instance)).catch(() => false));
-  }
-
-  #ask(request: EurekaRequest<boolean>): Promise<boolean> {
-    return this.#cluster.request(request, undefined, this.#ending.signal);
-  }
-
   /** Returns the time until the next request. */
   #succeeded(): number {
-    if (this.failure) this.#log.info({ instanceId: this.#instance.instanceId }, "eureka instance registered");
+    if (this.failure) this.#log.info(this.#logFields, "eureka instance registered");
     this.failure = undefined;
     this.#failures = 0;
-    return this.#accepted === this.#claim ? this.#heartbeatMs : 0;
+    return this.#registration.isUpToDate ? this.#heartbeatMs : 0;
   }
 
   /** Returns the time until the next request. */
   #failed(error: Error): number {
     const isNews = this.#failures === 0 && !this.#ending.signal.aborted;
-    if (isNews) this.#log.change("eureka contact", { instanceId: this.#instance.instanceId }, error, false);
+    if (isNews) this.#log.change("eureka contact", this.#logFields, error, false);
     this.failure = error;
     const firstMs = Math.min(FIRST_RETRY_MS, this.#heartbeatMs);
     const delayMs = Math.min(firstMs * 2 ** this.#failures++, this.#heartbeatMs * 10, MAX_RETRY_MS);
-    // Jitter, or a whole fleet would return to a restarted registry in step.
+    // Without jitter, a whole fleet would return to a restarted registry at the same moment.
     return delayMs * (0.5 + Math.random() / 2);
   }
 }

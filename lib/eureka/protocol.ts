@@ -1,7 +1,7 @@
 import type { OutboundReply } from "../outbound/client.js";
 import { guarded } from "../support/errors.js";
-import type { EurekaRequest } from "./cluster.js";
 import type { InstanceDocument } from "./instance.js";
+import type { EurekaRequest } from "./request.js";
 import { INSTANCE_STATUSES, type InstanceStatus } from "./status.js";
 import type { RegisteredInstance } from "./types.js";
 
@@ -9,6 +9,14 @@ import type { RegisteredInstance } from "./types.js";
 export interface Claim {
   readonly status: InstanceStatus;
   readonly timestamp: number;
+}
+
+/** What the registry holds under this instance's id. It may be a predecessor's. */
+export interface Entry {
+  readonly status: InstanceStatus;
+  readonly timestamp: number;
+  readonly override: InstanceStatus | undefined;
+  readonly metadata: Readonly<Record<string, string>> | undefined;
 }
 
 interface WirePort {
@@ -20,6 +28,14 @@ interface WireInstance extends Omit<RegisteredInstance, "instanceId" | "port" | 
   instanceId?: string;
   port?: WirePort;
   securePort?: WirePort;
+  lastDirtyTimestamp?: string | number;
+  overriddenStatus?: InstanceStatus;
+  /** As older servers spell it. */
+  overriddenstatus?: InstanceStatus;
+}
+
+interface WireApplication {
+  instance?: WireInstance | WireInstance[];
 }
 
 const wasFound = ({ status }: OutboundReply) => status !== 404;
@@ -36,49 +52,82 @@ export function register(instance: InstanceDocument, { status, timestamp }: Clai
 /** Gives false if the instance has to register again. */
 export function heartbeat(instance: InstanceDocument, { status, timestamp }: Claim): EurekaRequest<boolean> {
   const query = `status=${status}&lastDirtyTimestamp=${timestamp}`;
-  return { method: "PUT", path: `${pathOf(instance)}?${query}`, mayBeMissing: true, parse: wasFound };
+  return { method: "PUT", path: `${pathOf(instance)}?${query}`, mayBeMissing: "always", parse: wasFound };
 }
 
-/** Whether the registry sends traffic to this instance. */
-export function isListedAsUp(instance: InstanceDocument): EurekaRequest<boolean> {
-  const parse = (reply: OutboundReply) => guarded(() => JSON.parse(reply.body).instance.status) === "UP";
-  return { method: "GET", path: pathOf(instance), mayBeMissing: true, parse };
+/** The server does not cache this route. Gives undefined if there is no entry, or none that can be read. */
+export function readEntry(instance: InstanceDocument): EurekaRequest<Entry | undefined> {
+  const parse = (reply: OutboundReply) => guarded(() => parseEntry(JSON.parse(reply.body).instance));
+  return { method: "GET", path: pathOf(instance), mayBeMissing: "always", parse };
 }
 
 export function cancel(instance: InstanceDocument): EurekaRequest<boolean> {
-  return { method: "DELETE", path: pathOf(instance), mayBeMissing: true, parse: wasFound };
+  return { method: "DELETE", path: pathOf(instance), mayBeMissing: "always", parse: wasFound };
 }
 
-export function listInstances(app: string): EurekaRequest<RegisteredInstance[]> {
-  const parse = (reply: OutboundReply) => (wasFound(reply) ? parseApplication(reply.body) : []);
-  return { method: "GET", path: `apps/${app.toUpperCase()}`, mayBeMissing: true, parse };
+export function listByApp(app: string): EurekaRequest<RegisteredInstance[]> {
+  const parse = (reply: OutboundReply) =>
+    wasFound(reply) ? parseInstances(() => [JSON.parse(reply.body).application]) : [];
+  return { method: "GET", path: `apps/${app.toUpperCase()}`, mayBeMissing: "if confirmed", parse };
 }
 
-function parseApplication(body: string): RegisteredInstance[] {
-  try {
-    // Older servers send a lone instance with no list around it.
-    return [JSON.parse(body).application.instance ?? []].flat().map(parseInstance);
-  } catch {
-    // The parser's own message would quote the body, whose metadata may hold secrets.
-    throw new Error("the reply is not a Eureka application in JSON");
-  }
+export function listByVip(vipAddress: string): EurekaRequest<RegisteredInstance[]> {
+  const parse = (reply: OutboundReply) =>
+    wasFound(reply) ? parseInstances(() => asList(JSON.parse(reply.body).applications.application)) : [];
+  return {
+    method: "GET",
+    path: `vips/${encodeURIComponent(vipAddress)}`,
+    mayBeMissing: "if confirmed",
+    parse,
+  };
+}
+
+/** Older servers send a lone item with no list around it. */
+function asList<T>(items: T | T[] | undefined): T[] {
+  return Array.isArray(items) ? items : items ? [items] : [];
+}
+
+/** A malformed entry is skipped, so that it does not hide the others. */
+function parseInstances(readApplications: () => WireApplication[]): RegisteredInstance[] {
+  const entries = guarded(() => readApplications().flatMap(({ instance }) => asList(instance)));
+  const instances = entries?.flatMap((entry) => guarded(() => parseInstance(entry)) ?? []) ?? [];
+  if (entries && (instances.length > 0 || entries.length === 0)) return instances;
+  // Not the parser's own message: that would quote the body, whose metadata may hold secrets.
+  throw new Error("the reply is not a Eureka application in JSON");
 }
 
 function parseInstance(wire: WireInstance): RegisteredInstance {
   const { app, hostName, ipAddr, instanceId = hostName } = wire;
   if (typeof hostName !== "string") throw new TypeError("an instance has no host name");
-  const { "@class": _emptyMapMarker, ...metadata } = wire.metadata ?? {};
-  const status = INSTANCE_STATUSES.includes(wire.status) ? wire.status : "UNKNOWN";
   return {
     instanceId,
     app,
     hostName,
     ipAddr,
-    status,
+    status: knownStatus(wire.status),
     port: enabled(wire.port),
     securePort: enabled(wire.securePort),
-    metadata,
+    metadata: withoutMarker(wire.metadata ?? {}),
   };
+}
+
+function parseEntry(wire: WireInstance): Entry {
+  const override = knownStatus(wire.overriddenStatus ?? wire.overriddenstatus);
+  return {
+    status: wire.status,
+    timestamp: Number(wire.lastDirtyTimestamp),
+    override: override === "UNKNOWN" ? undefined : override,
+    metadata: wire.metadata && withoutMarker(wire.metadata),
+  };
+}
+
+function knownStatus(status: InstanceStatus | undefined): InstanceStatus {
+  return INSTANCE_STATUSES.find((known) => known === status) ?? "UNKNOWN";
+}
+
+/** Java sends an empty map as its class name. */
+function withoutMarker({ "@class": _marker, ...metadata }: Readonly<Record<string, string>>) {
+  return metadata;
 }
 
 function enabled(port: WirePort | undefined): number | undefined {

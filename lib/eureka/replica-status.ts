@@ -1,11 +1,12 @@
 import { boolean, optional, shape } from "../support/options.js";
-import { Cluster, timeoutRule } from "./cluster.js";
+import { Cluster, transportRules } from "./cluster.js";
 import { appRule } from "./instance.js";
-import { listInstances } from "./protocol.js";
+import { listByApp } from "./protocol.js";
 import { serviceUrlRule, serviceUrlsRule } from "./service-urls.js";
+import type { TransportOptions } from "./types.js";
 
 /** Options of `replicaStatus()`. */
-export interface ReplicaStatusOptions {
+export interface ReplicaStatusOptions extends TransportOptions {
   /** The cluster's URLs: a list, or a comma-separated `defaultZone`. */
   serviceUrls: string | readonly string[];
   /** The URL of the node to ask. */
@@ -14,8 +15,6 @@ export interface ReplicaStatusOptions {
   appName: string;
   /** Match peers by `ipAddr`, not `hostName`. Default false. */
   useIp?: boolean;
-  /** Default 5000. */
-  timeoutMs?: number;
 }
 
 /** The URLs of a node's peers, without their credentials. */
@@ -30,7 +29,7 @@ const optionsRule = shape({
   self: serviceUrlRule,
   appName: appRule,
   useIp: optional(boolean, false),
-  timeoutMs: timeoutRule,
+  ...transportRules,
 });
 
 /**
@@ -41,10 +40,10 @@ const optionsRule = shape({
  * await replicaStatus({ serviceUrls, self: "http://peer1:8761/eureka/", appName: "eureka" });
  */
 export async function replicaStatus(options: ReplicaStatusOptions): Promise<ReplicaStatus> {
-  const { serviceUrls, self, appName, useIp, timeoutMs } = optionsRule(options, "replicaStatus options");
+  const { serviceUrls, self, appName, useIp, ...transport } = optionsRule(options, "replicaStatus options");
   // The list may hold the credentials that `self` was given without.
   const listed = self.url.username ? undefined : serviceUrls.find(({ label }) => label === self.label);
-  const instances = await new Cluster([listed ?? self], timeoutMs).request(listInstances(appName));
+  const instances = await new Cluster([listed ?? self], transport).request(listByApp(appName));
   const hosts = new Set(instances.map(({ hostName, ipAddr }) => (useIp ? ipAddr : hostName)));
   const peers = serviceUrls.filter(({ host }) => host !== self.host);
   return {

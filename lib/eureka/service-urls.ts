@@ -1,5 +1,5 @@
 import { urlRule } from "../outbound/options.js";
-import { listOf, type Rule, refuse } from "../support/options.js";
+import { isPlainObject, listOf, type Rule, refuse } from "../support/options.js";
 
 /** One node of a Eureka cluster. */
 export interface ServiceUrl {
@@ -26,12 +26,16 @@ export const serviceUrlRule: Rule<ServiceUrl> = (value, label) => {
     );
   }
   const [, scheme = "", address = "", host = ""] = TYPED_PARTS.exec(typed) ?? [];
-  url.pathname = url.pathname.replace(/\/*$/, "/");
-  return { url, label: `${scheme}${address}/`, host };
+  // eureka-js-client's settings name the list of applications, one level down.
+  const withoutApps = (path: string) => path.replace(/(?<=\/(eureka|v2))\/apps$/, "");
+  url.pathname = `${withoutApps(url.pathname.replace(/\/*$/, ""))}/`;
+  return { url, label: `${scheme}${withoutApps(address)}/`, host };
 };
 
 /** A list, or a `defaultZone` string. */
 export const serviceUrlsRule: Rule<ServiceUrl[]> = (value, label) => {
+  if (isPlainObject(value))
+    refuse(label, "a list of URLs, not a list for each zone; give what serviceUrls.default holds", value);
   const entries = [value].flat().flatMap((entry) => (typeof entry === "string" ? entry.split(",") : entry));
   const given = entries.filter((entry) => typeof entry !== "string" || entry.trim() !== "");
   if (value === undefined || given.length === 0)

@@ -1,4 +1,5 @@
-import type { Logger } from "../index.js";
+import type { Agent } from "node:http";
+import type { Health, Logger } from "../index.js";
 import type { HealthCheckHandler, InstanceStatus } from "./status.js";
 
 /** What this instance tells the registry about itself. */
@@ -25,20 +26,63 @@ export interface InstanceOptions {
   metadata?: Readonly<Record<string, string>> | undefined;
 }
 
-/** Options of `new EurekaClient()`. */
-export interface EurekaClientOptions {
+type Headers = Readonly<Record<string, string>>;
+
+/** How requests reach the registry. */
+export interface TransportOptions {
+  /** Deadline of one request to one node. Default 5000. */
+  timeoutMs?: number;
+  /** Sent with each request. A function is called for each, so it can give a fresh token. */
+  headers?: Headers | (() => Headers | PromiseLike<Headers>);
+  /** For a private certificate authority, a client certificate or a proxy. */
+  agent?: Agent;
+}
+
+interface ClusterOptions extends TransportOptions {
   /** A list, or a comma-separated `defaultZone`. Credentials in a URL are sent as basic auth. */
   serviceUrls: string | readonly string[];
+  /** Take the nodes in a random order, so that a fleet spreads over them. Default false. */
+  shuffle?: boolean;
+  logger?: Logger | false;
+}
+
+/** Options of `new EurekaClient()`. */
+export interface EurekaClientOptions extends ClusterOptions {
   instance: InstanceOptions;
-  /** Without it, the instance is UP. */
-  health?: HealthCheckHandler;
+  /** A `createHealth()` result, or an object that answers within `timeoutMs`. Without it, the instance is UP. */
+  health?: Health | HealthCheckHandler;
   /** Default 30000. */
   heartbeatMs?: number;
   /** How often `health` is asked. Default 10000. */
   healthCheckMs?: number;
-  /** Deadline of one request to one node, and of one answer from `health`. Default 5000. */
-  timeoutMs?: number;
-  logger?: Logger | false;
+}
+
+export interface EurekaClientEvents {
+  override: { readonly status: InstanceStatus | undefined };
+}
+
+/** The part of an `HttpProber` that discovery uses. */
+export interface TargetProber {
+  setTargets(targets: readonly { host: string; port: number }[]): void;
+  start(): void;
+  stop(): void;
+  on(
+    event: "change",
+    listener: (change: { host: string; port: number; healthy: boolean }) => unknown,
+  ): unknown;
+}
+
+/** Options of `new EurekaDiscovery()`. Give exactly one of `app` and `vipAddress`. */
+export interface EurekaDiscoveryOptions extends ClusterOptions {
+  app?: string;
+  /** Letter case counts. */
+  vipAddress?: string;
+  /** Prefer the instances with this `metadata.zone`. */
+  zone?: string | undefined;
+  /** Default 10000. */
+  refreshMs?: number;
+  /** An `HttpProber`. Discovery sets its targets, starts and stops it, and skips what it finds unhealthy. */
+  prober?: TargetProber;
 }
 
 /** An instance as the registry lists it. A port that is off is undefined. */
@@ -51,4 +95,10 @@ export interface RegisteredInstance {
   readonly port: number | undefined;
   readonly securePort: number | undefined;
   readonly metadata: Readonly<Record<string, string>>;
+}
+
+/** An instance that is UP. */
+export interface DiscoveredInstance extends RegisteredInstance {
+  /** Its origin, with no trailing slash. HTTPS if the secure port is on. */
+  readonly url: string;
 }

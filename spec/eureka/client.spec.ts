@@ -77,15 +77,17 @@ describe("registration", () => {
     const advance = fakeTime();
     await eurekaClient(fake.url, { heartbeatMs: 30_000, healthCheckMs: 600_000 }).start();
     const settled = async () => {
-      for (let tries = 0; tries < 1000 && !(fake.instances.size === 1 && fake.sockets.size === 0); tries++)
-        await sleep(5);
+      const isDone = () =>
+        fake.instances.size === 1 && fake.requests.at(-1).method === "GET" && fake.sockets.size === 0;
+      for (let tries = 0; tries < 1000 && !isDone(); tries++) await sleep(5);
     };
     for (let round = 0; round < 3; round++) {
       fake.instances.clear();
       await advance(30_000);
       await settled();
     }
-    expect(fake.requests.map(({ method }) => method).join(" ")).toBe("POST PUT POST PUT POST PUT POST");
+    const writes = fake.requests.map(({ method }) => method).filter((method) => method !== "GET");
+    expect(writes.join(" ")).toBe("POST PUT POST PUT POST PUT POST");
     expect(new Set(fake.sent("POST").map(({ body }) => body.lastDirtyTimestamp)).size).toBe(4);
     expect(vi.getTimerCount()).toBe(2);
   });

@@ -45,6 +45,7 @@ test.each([
 
 test("a late failure does not move it off the node that has since answered", async () => {
   const [first, second, third] = [await fakeEureka(), await fakeEureka(), await fakeEureka()];
+  for (const fake of [second, third]) fake.instances.set("a", { app: "A", hostName: "a" });
   const held = [];
   first.intercept = (_request, res) => (held.length === 0 ? held.push(res) : res.writeHead(500).end());
   second.intercept = (_request, res) => second.requests.length === 1 && res.writeHead(500).end();

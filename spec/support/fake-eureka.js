@@ -7,17 +7,31 @@ import { serve, tls } from "./index.js";
 export async function fakeEureka({ secure = false } = {}) {
   const fake = { requests: [], instances: new Map(), intercept: undefined };
 
+  const listed = (matches) => [...fake.instances.values()].filter(matches);
+  const register = (body) => {
+    // As the real server does, it drops a registration that is older than the one it holds.
+    const held = fake.instances.get(body.instanceId);
+    if (Number(held?.lastDirtyTimestamp) > Number(body.lastDirtyTimestamp)) return;
+    fake.instances.set(body.instanceId, { ...body });
+  };
+
   const answer = ({ method, url, body }, res) => {
-    const [app, id] = url.pathname.split("/").slice(3).map(decodeURIComponent);
+    const [name, id] = url.pathname.split("/").slice(3).map(decodeURIComponent);
+    if (url.pathname.startsWith("/eureka/vips/")) {
+      const instance = listed(({ vipAddress }) => vipAddress === name);
+      return res.end(
+        JSON.stringify({ applications: { application: instance.length > 0 ? [{ instance }] : [] } }),
+      );
+    }
     if (!url.pathname.startsWith("/eureka/apps/")) return res.writeHead(404).end();
     if (method === "POST") {
-      fake.instances.set(body.instanceId, body);
+      register(body);
       return res.writeHead(204).end();
     }
     if (method === "PUT") return res.writeHead(fake.instances.has(id) ? 200 : 404).end();
     if (method === "DELETE") return res.writeHead(fake.instances.delete(id) ? 200 : 404).end();
     if (id) return res.end(JSON.stringify({ instance: fake.instances.get(id) }));
-    const instance = [...fake.instances.values()].filter((each) => each.app === app);
+    const instance = listed(({ app }) => app === name);
     if (instance.length === 0) return res.writeHead(404).end();
     return res
       .writeHead(200, { "content-encoding": "gzip" })

@@ -1,0 +1,183 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Checker } from "../index.js";
+import { hostAndPort, hostRule } from "../outbound/options.js";
+import { guarded, toError } from "../support/errors.js";
+import { Events } from "../support/events.js";
+import { Log, loggerRule } from "../support/log.js";
+import { boolean, milliseconds, optional, port as portRule, shape, withMethods } from "../support/options.js";
+import { detached } from "../support/process.js";
+import { sortByUtf8 } from "../support/sort.js";
+import { Cluster, transportRules } from "./cluster.js";
+import { CLIENT_ADVICE } from "./eureka-js-client.js";
+import { appRule, lineRule } from "./instance.js";
+import { listByApp, listByVip } from "./protocol.js";
+import type { EurekaRequest } from "./request.js";
+import { addressOf, Rotation } from "./rotation.js";
+import { serviceUrlsRule } from "./service-urls.js";
+import type {
+  DiscoveredInstance,
+  EurekaDiscoveryOptions,
+  RegisteredInstance,
+  TargetProber,
+} from "./types.js";
+
+// A registry that has just restarted is empty until each instance's next heartbeat. This is three of those.
+const BELIEVE_EMPTY_AFTER_MS = 90_000;
+
+const optionsRule = shape(
+  {
+    serviceUrls: serviceUrlsRule,
+    app: optional(appRule),
+    vipAddress: optional(lineRule),
+    zone: optional(lineRule),
+    refreshMs: optional(milliseconds(), 10_000),
+    prober: optional(withMethods<TargetProber>("an HttpProber", "setTargets", "start", "stop", "on")),
+    ...transportRules,
+    shuffle: optional(boolean, false),
+    logger: loggerRule,
+  },
+  CLIENT_ADVICE,
+);
+
+/**
+ * Follows the instances of one service, so that it can be called. It registers nothing.
+ *
+ * @example
+ * const billing = new EurekaDiscovery({ serviceUrls: "http://eureka:8761/eureka/", app: "billing" });
+ * await billing.start();
+ * await fetch(`${billing.pick().url}/invoices`);
+ */
+export class EurekaDiscovery {
+  readonly #service: string;
+  readonly #request: EurekaRequest<RegisteredInstance[]>;
+  readonly #refreshMs: number;
+  readonly #prober: TargetProber | undefined;
+  readonly #cluster: Cluster;
+  readonly #rotation: Rotation;
+  readonly #log: Log;
+  readonly #events: Events<{ change: DiscoveredInstance[] }>;
+  #instances: readonly DiscoveredInstance[] = [];
+  #whyNone = "the registry has not been read yet; await start()";
+  #isFailing = false;
+  #emptySince: number | undefined;
+  #running: { readonly stopping: AbortController; readonly started: Promise<void> } | undefined;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(options: EurekaDiscoveryOptions) {
+    const given = optionsRule(options, "EurekaDiscovery options");
+    const { app, vipAddress } = given;
+    if ((app === undefined) === (vipAddress === undefined))
+      throw new TypeError(
+        "EurekaDiscovery options must name the service by exactly one of app and vipAddress",
+      );
+    this.#service = app ?? (vipAddress as string);
+    this.#request = app ? listByApp(app) : listByVip(this.#service);
+    this.#refreshMs = given.refreshMs;
+    this.#prober = given.prober;
+    this.#cluster = new Cluster(given.serviceUrls, given);
+    this.#rotation = new Rotation(given.zone, given.prober);
+    this.#log = new Log(given.logger);
+    this.#events = new Events(["change"], this.#log);
+  }
+
+  /** Resolves after the first attempt to read the registry, and never rejects. */
+  start(): Promise<void> {
+    if (!this.#running) {
+      const stopping = new AbortController();
+      this.#prober?.start();
+      this.#running = { stopping, started: detached(() => this.#refresh(stopping.signal)) };
+    }
+    return this.#running.started;
+  }
+
+  /** Stops the refreshes and the prober. The last list stays, and `start` resumes. */
+  stop(): void {
+    this.#running?.stopping.abort();
+    this.#running = undefined;
+    clearTimeout(this.#timer);
+    this.#prober?.stop();
+  }
+
+  /** The instances that are UP, from memory. An outage of the registry keeps the last list. */
+  instances(): DiscoveredInstance[] {
+    return [...this.#instances];
+  }
+
+  /** The next instance in turn. It does no I/O, and throws if there is none. */
+  pick(): DiscoveredInstance {
+    const instance = this.#rotation.next();
+    if (!instance) throw this.#noInstanceError();
+    return instance;
+  }
+
+  /** Listens for the list of `instances()` changing. */
+  on(event: "change", listener: (instances: DiscoveredInstance[]) => unknown): this {
+    this.#events.on(event, listener);
+    return this;
+  }
+
+  /** Removes a listener. */
+  off(event: "change", listener: (instances: DiscoveredInstance[]) => unknown): this {
+    this.#events.off(event, listener);
+    return this;
+  }
+
+  /** A check that passes while `pick()` would succeed. It does no I/O, and takes no turn. */
+  checker(): Checker {
+    return () => {
+      if (this.#rotation.isEmpty) throw this.#noInstanceError();
+    };
+  }
+
+  #noInstanceError(): Error {
+    const { length } = this.#instances;
+    const cause = length > 0 ? `the prober finds none of its ${length} healthy` : this.#whyNone;
+    return new Error(`no instance of ${this.#service} to call: ${cause}`);
+  }
+
+  async #refresh(stopped: AbortSignal): Promise<void> {
+    const answer = await this.#cluster.request(this.#request, stopped).catch(toError);
+    if (stopped.aborted) return;
+    // Jitter, so that pods which started together do not keep asking together.
+    const delayMs = this.#refreshMs * (0.9 + Math.random() / 5);
+    this.#timer = setTimeout(() => void this.#refresh(stopped), delayMs).unref();
+
+    const error = answer instanceof Error ? answer : undefined;
+    if (this.#isFailing !== (error !== undefined))
+      this.#log.change("eureka discovery", { service: this.#service }, error, false);
+    this.#isFailing = error !== undefined;
+    if (answer instanceof Error) {
+      this.#whyNone = answer.message;
+      // It may be restarting, and then its next empty answer deserves the whole wait.
+      this.#emptySince = undefined;
+    } else {
+      this.#take(answer);
+    }
+  }
+
+  #take(listed: readonly RegisteredInstance[]): void {
+    const now = performance.now();
+    this.#whyNone =
+      listed.length > 0 ? `none of the ${listed.length} in the registry is UP` : "the registry lists none";
+    this.#emptySince = listed.length > 0 ? undefined : (this.#emptySince ?? now);
+    if (this.#emptySince !== undefined && now - this.#emptySince < BELIEVE_EMPTY_AFTER_MS) return;
+
+    const callable = listed.flatMap(
+      (instance) => (instance.status === "UP" && guarded(() => withUrl(instance))) || [],
+    );
+    // The server shuffles its list.
+    const instances = sortByUtf8(callable, ({ url, instanceId }) => `${url} ${instanceId}`);
+    if (isDeepStrictEqual(instances, this.#instances)) return;
+    this.#instances = instances;
+    this.#rotation.set(instances);
+    this.#events.emit("change", this.instances());
+  }
+}
+
+/** Throws if its address is not one that could be called. Frozen, since every caller gets the same object. */
+function withUrl(instance: RegisteredInstance): DiscoveredInstance {
+  const { host, port } = addressOf(instance);
+  const scheme = instance.securePort === undefined ? "http" : "https";
+  const { origin } = new URL(`${scheme}://${hostAndPort(hostRule(host, "host"), portRule(port, "port"))}`);
+  return Object.freeze({ ...instance, metadata: Object.freeze(instance.metadata), url: origin });
+}
