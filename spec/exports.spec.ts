@@ -11,15 +11,18 @@ const ENTRY_POINTS = {
       HealthOptions Logger Middleware Report ShutdownController ShutdownHook ShutdownOptions Status Verdict`,
   },
   "/checks": {
-    values: "diskCheck dnsCheck eventLoopCheck heartbeatCheck httpCheck memoryCheck tcpCheck",
+    values:
+      "diskCheck dnsCheck eventLoopCheck heartbeatCheck httpCheck memoryCheck mongoCheck mysqlCheck postgresCheck redisCheck tcpCheck",
     types: "DiskCheckOptions EventLoopCheckOptions HeartbeatChecker HttpCheckOptions MemoryCheckOptions",
   },
   "/eureka": {
     values:
-      "CallbackBridge EurekaClient EurekaHealthCheckHandler aggregateStatus replicaStatus toInstanceStatus",
-    types: `EurekaClientOptions EurekaHealthCheckOptions HealthCheckHandler InstanceOptions InstanceStatus
+      "CallbackBridge EurekaClient EurekaDiscovery EurekaHealthCheckHandler aggregateStatus replicaStatus toInstanceStatus",
+    types: `DiscoveredInstance EurekaDiscoveryOptions EurekaClientOptions EurekaHealthCheckOptions HealthCheckHandler InstanceOptions InstanceStatus
       RegisteredInstance ReplicaStatus ReplicaStatusOptions`,
   },
+  "/grpc": { values: "addHealthService", types: "HealthServiceOptions" },
+  "/watchdog": { values: "startWatchdog", types: "Watchdog WatchdogOptions" },
   "/prober": { values: "HttpProber", types: "HttpProberOptions Target TargetChange TargetState" },
   "/prometheus": { values: "registerMetrics", types: "MetricsOptions" },
 };

@@ -1,0 +1,1 @@
+export { addHealthService, type HealthServiceOptions } from "./service.js";

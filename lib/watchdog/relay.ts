@@ -1,0 +1,40 @@
+// The main thread's half of the watchdog.
+import { IncomingMessage, type OutgoingHttpHeaders, ServerResponse } from "node:http";
+import { Socket } from "node:net";
+import type { CheckChange, Health, Middleware } from "../index.js";
+import type { CheckNews, RelayedReply, RelayedRequest } from "./messages.js";
+
+/** Puts a request from the worker through the middleware, as if its caller had connected to this thread. */
+export function answerRelayed(
+  middleware: Middleware,
+  { id, message, socket: addresses }: RelayedRequest,
+  send: (reply: RelayedReply) => void,
+): void {
+  const socket = new Socket();
+  for (const [key, value] of Object.entries(addresses)) Object.defineProperty(socket, key, { value });
+  const req = Object.assign(new IncomingMessage(socket), message);
+  const res = new ServerResponse(req);
+  const writeHead = (status: number, headers: OutgoingHttpHeaders) =>
+    Object.assign(res, { end: (body?: string) => send({ id, status, headers, body }) });
+  middleware(req, Object.assign(res, { writeHead }));
+}
+
+/** Sends the state of each liveness and start-up check, now and on each change. Returns a function that stops it. */
+export function sendCheckNews(health: Health, send: (news: CheckNews) => void): () => void {
+  const stoppers = (["liveness", "startup"] as const).map((group) => {
+    const handler = health[group];
+    const added = ({ name }: { name: string }) => send({ group, name, state: "no result" });
+    const changed = ({ name, status }: Pick<CheckChange, "name" | "status">) =>
+      send({ group, name, state: status });
+    const removed = ({ name }: { name: string }) => send({ group, name, state: "removed" });
+
+    for (const name of handler.names()) added({ name });
+    for (const { name, status } of handler.snapshot().checks)
+      if (status !== "excluded") changed({ name, status });
+    handler.on("add", added).on("change", changed).on("remove", removed);
+    return () => handler.off("add", added).off("change", changed).off("remove", removed);
+  });
+  return () => {
+    for (const stop of stoppers) stop();
+  };
+}
