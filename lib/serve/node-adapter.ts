@@ -29,7 +29,7 @@ class NodeProbe implements Probe {
 
   baseUrl(): string {
     const { headers, socket, baseUrl = "", protocol = "encrypted" in socket ? "https" : "http" } = this.req;
-    return `${protocol}://${headers.host ?? headers[":authority"] ?? "localhost"}${baseUrl}`;
+    return `${protocol}://${String(headers.host ?? headers[":authority"] ?? "localhost")}${baseUrl}`;
   }
 }
 

@@ -23,11 +23,11 @@ export class Work {
   /** The caller of this response has hung up, but its handler may still be using the pools that `onClose` ends. */
   awaitHandler(response: { end(...args: never[]): unknown }): void {
     const ended = new AbortController();
-    const { end } = response;
+    const end = response.end.bind(response);
     // On a closed connection `end` emits no event.
-    response.end = function (this: unknown, ...args) {
+    response.end = (...args) => {
       ended.abort();
-      return end.apply(this, args);
+      return end(...args);
     };
     keepUntilSettled(this.#handlers, sleep(HANG_UP_WAIT_MS, undefined, { signal: ended.signal, ref: false }));
   }

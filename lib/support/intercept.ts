@@ -24,6 +24,7 @@ export function intercept(
 // The wrapper stays for good, because another library may have wrapped it in turn.
 function wrapEmit(server: EventEmitter): { list: readonly Interceptor[] } {
   const chain = { list: [] as readonly Interceptor[] };
+  // oxlint-disable-next-line typescript/unbound-method -- it is called with `apply`
   const ownEmit = Object.hasOwn(server, "emit") ? server.emit : undefined;
   server.emit = function emit(this: EventEmitter, ...args: [string | symbol, ...unknown[]]) {
     const event = args[0];

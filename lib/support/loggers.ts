@@ -28,7 +28,7 @@ export async function loadDefaultLogger(): Promise<Logger> {
       const common = { level: PINO_LEVELS[level], time: Date.now(), pid: process.pid, hostname, name: NAME };
       standardOutput.write(`${JSON.stringify({ ...common, ...fields, msg })}\n`);
     });
-    return { ...logger, flush: standardOutput.flush };
+    return { ...logger, flush: (done) => standardOutput.flush(done) };
   }
 }
 

@@ -29,7 +29,7 @@ const frameworks = {
   async Fastify(deny) {
     const app = Fastify().addHook("onRequest", (request, reply) => deny(request.raw, reply.hijack().raw));
     await app.ready();
-    return app.routing;
+    return (req, res) => app.routing(req, res);
   },
   async NestJS(deny) {
     class AppModule {}

@@ -165,7 +165,7 @@ test("a client that stops uploading after its early reply, and never closes, hol
 
 test("the drain survives a library that puts back the server's first emit", async () => {
   const { server, port } = await serve(ok);
-  const { emit } = server;
+  const emit = server.emit.bind(server);
   const { shutdown, finished } = install(server, { idleGraceMs: 600_000 });
   server.emit = emit;
   const client = keepAlive();

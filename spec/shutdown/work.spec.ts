@@ -139,7 +139,9 @@ test("a server that starts to listen after the drain has passed it accepts no on
 
 test("a server is known by what it can do, as Bun's is no net.Server", async () => {
   const { server, port } = await serve(ok);
-  const disguised = new Proxy(server, { getPrototypeOf: () => ({ emit: http.Server.prototype.emit }) });
+  const disguised = new Proxy(server, {
+    getPrototypeOf: () => ({ emit: Reflect.get(http.Server.prototype, "emit") }),
+  });
   const { shutdown, finished } = install(disguised);
   expect([disguised instanceof http.Server, await statusOf(port, "/")]).toEqual([false, 200]);
   void shutdown();

@@ -96,6 +96,7 @@ export class HttpDrain implements Drain {
   /** Resolves when the last connection is gone, and also for a server that was not listening. */
   #stopListening(): Promise<unknown> {
     // `close` destroys idle connections through this method, though a client may be writing to one just now.
+    // oxlint-disable-next-line typescript/unbound-method -- it is only put back
     const { closeIdleConnections } = this.#server;
     this.#server.closeIdleConnections = () => {};
     const closed = new Promise((resolve) => this.#server.close(resolve));

@@ -12,6 +12,7 @@ type WriteHead = (this: ServerResponse, status: number, ...rest: unknown[]) => S
  * `setHeader` would not do: after it, `writeHead` throws on a list of pairs and drops repeated headers.
  */
 export function sayClose(response: ServerResponse): void {
+  // oxlint-disable-next-line typescript/unbound-method -- it is called with `call`
   const writeHead = response.writeHead as WriteHead;
   const closing: WriteHead = function (status, ...rest) {
     if (this.headersSent || status === SWITCHING_PROTOCOLS) return writeHead.call(this, status, ...rest);
