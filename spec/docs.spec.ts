@@ -1,7 +1,7 @@
-import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
-import { codeBlocks, pages, readPage } from "./support/docs.js";
+import { expect, test } from "vitest";
+import { codeBlocks, pages, readPage, snippetFolder } from "./support/docs.js";
 import { fromRoot, node } from "./support/index.js";
 
 // What a snippet may use without defining it.
@@ -13,13 +13,17 @@ const GIVENS = `
   declare const server: import("node:http").Server;
   declare const port: number;
   declare const host: string;
+  declare const key: string;
+  declare const cert: string;
+  declare const definition: import("@grpc/grpc-js").ServiceDefinition;
+  declare const implementation: import("@grpc/grpc-js").UntypedServiceImplementation;
+  declare const queue: { take(options: { signal: AbortSignal }): Promise<object | undefined> };
+  declare function runJob(job: object): Promise<void>;
+  declare function doWork(): Promise<string>;
   declare class AppModule {}`;
 
 test("every TypeScript snippet type-checks against the built package", { timeout: 120_000 }, async () => {
-  // Inside the package, so that it can import itself by name.
-  const folder = fromRoot("spec/.snippets");
-  mkdirSync(folder, { recursive: true });
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = snippetFolder();
   const snippets = pages.flatMap((page) =>
     codeBlocks(page, "ts").map(({ code }, index) => [`${page.replace(/\W/g, "-")}-${index}.mts`, code]),
   );

@@ -1,11 +1,11 @@
 import { readdirSync, rmSync, writeFileSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
 import { fakeEureka } from "./support/fake-eureka.js";
-import { fromRoot, get, node, statusOf, until } from "./support/index.js";
+import { healthClient } from "./support/grpc.js";
+import { fromRoot, get, node, serve, statusOf, until } from "./support/index.js";
 import { launch } from "./support/processes.js";
 
-const portOf = async (program) =>
-  Number((await program.printed(/Listening on http:\/\/127.0.0.1:(\d+)\n/))[1]);
+const portOf = async (program) => Number((await program.printed(/Listening on \S*127.0.0.1:(\d+)\n/))[1]);
 const becomes = (port, status) =>
   until(async () => (await statusOf(port, "/readyz")) === status, 20_000, 100);
 
@@ -30,8 +30,18 @@ const examples = {
   },
 
   async "eureka.js"(program, _port, registry) {
-    await until(() => registry.instances.size === 1);
+    await until(() => registry.instances.size === 2);
     expect([await program.stop("SIGTERM"), registry.writes()]).toEqual([0, ["UP", "DOWN", "DELETE"]]);
+  },
+
+  async "eureka-caller.js"(program, port) {
+    expect([(await get(port, "/")).body, await program.stop("SIGTERM")]).toEqual(["from upstream", 0]);
+  },
+
+  async "grpc.js"(program, port) {
+    const client = healthClient(port);
+    onTestFinished(client.close);
+    expect([await client.check(), await program.stop("SIGTERM")]).toEqual(["SERVING", 0]);
   },
 
   async "prober.js"(program, port) {
@@ -45,6 +55,9 @@ const examples = {
 
 test.each(readdirSync(fromRoot("examples")))("examples/%s works", async (file) => {
   const registry = await fakeEureka();
+  const upstream = await serve((_req, res) => res.end("from upstream"));
+  const address = { hostName: "127.0.0.1", port: { $: upstream.port, "@enabled": true } };
+  registry.instances.set("upstream", { app: "EXAMPLE", status: "UP", ...address });
   const program = node([`examples/${file}`], { PORT: "0", HOST: "", EUREKA_URL: registry.url });
   await examples[file](program, await portOf(program), registry);
 });

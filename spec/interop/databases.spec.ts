@@ -1,70 +1,188 @@
-import { expect, onTestFinished, test } from "vitest";
-import { codeBlocks } from "../support/docs.js";
-import { freePort, get, script, sleep, statusOf, until } from "../support/index.js";
-import { initPostgres, scratchFolder, signalFamily, startRedis } from "../support/real-servers.js";
+import net from "node:net";
+import { expect, test } from "vitest";
+import { recipe } from "../support/docs.js";
+import { freePort, fromRoot, get, sleep, statusOf, until } from "../support/index.js";
+import { launch } from "../support/processes.js";
+import {
+  initMariaDb,
+  initMongo,
+  initPostgres,
+  scratchFolder,
+  signalFamily,
+  startRedis,
+} from "../support/real-servers.js";
 
-const recipes = Object.fromEntries(
-  codeBlocks("docs/databases.md", "ts").map(({ heading, code }) => [heading, code]),
-);
+// Long enough for each driver's own timeouts to fire several times. Set it higher to try a long outage.
+const OUTAGE_MS = Number(process.env.OUTAGE_MS ?? 8000);
+const POOLED = 4;
+const CALL_MS = 1000;
 
-function postgresStarter() {
-  const folder = scratchFolder();
-  onTestFinished(folder.remove);
-  return initPostgres(folder.path);
+/** Passes connections on until `silence`. Those that are open then, or opened before `recover`, never speak again. */
+function failover(port) {
+  const cutters = new Set();
+  const state = { isSilent: false, sockets: new Set() };
+  const server = net.createServer((client) => {
+    state.sockets.add(client.on("error", () => {}).on("close", () => state.sockets.delete(client)));
+    if (state.isSilent) return void client.resume();
+    const backend = net.connect(port, "127.0.0.1").on("error", () => {});
+    const hangUp = () => client.destroy();
+    client.pipe(backend).on("close", hangUp).pipe(client);
+    client.on("close", () => backend.destroy());
+    cutters.add(() => {
+      backend.unpipe().off("close", hangUp).destroy();
+      client.unpipe().resume();
+    });
+  });
+  const silence = () => {
+    state.isSilent = true;
+    for (const cut of cutters) cut();
+    cutters.clear();
+  };
+  return Object.assign(state, { server, silence, recover: () => Object.assign(state, { isSilent: false }) });
 }
 
-test.each([
-  { name: "PostgreSQL", starter: postgresStarter, held: "pool.totalCount" },
-  { name: "Redis", starter: () => startRedis, held: "redis.commandQueue.length" },
-])("the recipe for $name rides out a stop and a freeze", async ({ name, starter, held }) => {
-  const [start, dbPort] = [starter(), await freePort()];
-  let database = await start(dbPort);
-  onTestFinished(async () => {
-    signalFamily(database, "SIGCONT");
-    await database.stop("SIGINT");
-  });
+// Each `held` is what the check has taken from the driver and not given back, and each `fill` fills the pool.
+const DATABASES = [
+  {
+    name: "PostgreSQL",
+    init: initPostgres,
+    url: "postgres://app:hunter2@ADDRESS/postgres",
+    probe: `const held = () => pool.totalCount - pool.idleCount + pool.waitingCount;
+      const fill = () => pool.query("select pg_sleep(0.2)");`,
+  },
+  {
+    name: "MySQL and MariaDB",
+    init: initMariaDb,
+    url: "mysql://app:hunter2@ADDRESS/",
+    probe: `const { _allConnections: all, _freeConnections: free, _connectionQueue: waiting } = pool.pool;
+      const held = () => all.length - free.length + waiting.length;
+      const fill = () => pool.query("select sleep(0.2)");`,
+  },
+  ...["ioredis", "redis"].map((driver) => ({
+    name: `Redis, with ${driver}`,
+    init: () => startRedis,
+    url: "redis://ADDRESS",
+    probe: `let out = 0;
+      const ping = redis.ping.bind(redis);
+      redis.ping = () => { out++; return ping().finally(() => out--); };
+      const held = () => out;`,
+  })),
+  {
+    name: "MongoDB",
+    init: initMongo,
+    url: "mongodb://ADDRESS/",
+    probe: `let out = 0;
+      mongo.on("connectionCheckOutStarted", () => out++);
+      for (const event of ["connectionCheckedIn", "connectionCheckOutFailed"]) mongo.on(event, () => out--);
+      const held = () => out;
+      const fill = () => mongo.db("app").collection("a").findOne();`,
+  },
+];
 
-  const service = script(`import { createServer } from "node:http";
+async function startService({ name, url, probe }, dbPort) {
+  const source = `import { createServer } from "node:http";
     import { createHealth } from "kube-healthz";
     import pino from "pino";
-    process.env.DATABASE_URL = "postgres://app:hunter2@127.0.0.1:${dbPort}/postgres";
-    process.env.REDIS_URL = "redis://127.0.0.1:${dbPort}";
     const logger = pino();
     const health = createHealth({ logger });
-    const probes = health.middleware();
-    const server = createServer((req, res) => probes(req, res, () => res.end(String(${held}))));
-    ${recipes[name]}
-    server.listen(0, "127.0.0.1", () => console.log("port", server.address().port + "."));`);
-  const port = Number((await service.printed(/port (\d+)\./))[1]);
+    const server = health.attach(createServer(async (req, res) => {
+      if (req.url === "/fill" && typeof fill === "function") await Promise.all(Array.from({ length: ${POOLED} }, fill));
+      res.end(String(held()));
+    }));
+    ${recipe("docs/databases.md", name)}
+    ${probe}
+    server.listen(0, "127.0.0.1", () => console.log("port", server.address().port + "."));`;
+  const env = { DATABASE_URL: url.replace("ADDRESS", `127.0.0.1:${dbPort}`) };
+  const program = launch(process.execPath, ["--input-type=module", "-e", source], { env, cwd: fromRoot("") });
+  return Object.assign(program, { port: Number((await program.printed(/port (\d+)\./, 60_000))[1]) });
+}
 
-  const recovers = () => until(async () => (await statusOf(port, "/readyz")) === 200, 30_000, 100);
-  const failsInTime = async () => {
-    // The kubelet's deadline, with as much again for a busy machine.
-    const signal = AbortSignal.timeout(2000);
+async function mostHeldWhileFailing({ port }) {
+  let mostHeld = 0;
+  for (const endAt = performance.now() + OUTAGE_MS; performance.now() < endAt; await sleep(100)) {
+    // The kubelet's deadline, with twice as much again for a busy machine.
+    const signal = AbortSignal.timeout(3000);
     expect([await statusOf(port, "/readyz", { signal }), await statusOf(port, "/healthz")]).toEqual([
       500, 200,
     ]);
-  };
-  await recovers();
-
-  signalFamily(database, "SIGSTOP");
-  let mostHeld = 0;
-  // Long enough to include a spaced retry.
-  for (let probe = 0; probe < 100; probe++) {
-    await failsInTime();
     mostHeld = Math.max(mostHeld, Number((await get(port, "/held")).body));
-    await sleep(70);
   }
-  console.log(`${name}: 100 probes of a frozen server held at most ${mostHeld} (${held})`);
-  expect([2, 3]).toContain(mostHeld);
-  signalFamily(database, "SIGCONT");
-  await recovers();
+  return mostHeld;
+}
 
-  await database.stop("SIGINT");
-  for (let probe = 0; probe < 5; probe++) await failsInTime();
-  database = await start(dbPort);
-  await recovers();
+test.concurrent.for(DATABASES)(
+  "the recipe for $name rides out a stop, a freeze and a failover",
+  { timeout: 3 * OUTAGE_MS + 240_000 },
+  async (kind, { onTestFinished }) => {
+    const [folder, dbPort, relayPort] = [scratchFolder(), await freePort(), await freePort()];
+    const start = kind.init(folder.path);
+    let database = await start(dbPort);
+    const relay = failover(dbPort);
+    relay.server.listen(relayPort, "127.0.0.1");
+    const services = [];
+    onTestFinished(async () => {
+      await Promise.all(services.map((service) => service.stop()));
+      relay.server.close();
+      signalFamily(database, "SIGCONT");
+      await database.stop(kind.init === initPostgres ? "SIGINT" : "SIGKILL");
+      folder.remove();
+    });
 
-  expect(await service.stop("SIGTERM")).toBe(0);
-  expect(service.output).not.toContain("hunter2");
-});
+    const passes = (port, withinMs) =>
+      until(async () => (await statusOf(port, "/readyz")) === 200, withinMs, 100);
+    const startReady = async () => {
+      services.push(await startService(kind, relayPort));
+      await passes(services.at(-1).port, 30_000);
+      return services.at(-1);
+    };
+    const outages = {
+      stop: [
+        () => database.stop(kind.init === initPostgres ? "SIGINT" : "SIGTERM"),
+        async () => (database = await start(dbPort)),
+      ],
+      freeze: [() => signalFamily(database, "SIGSTOP"), () => signalFamily(database, "SIGCONT")],
+      failover: [relay.silence, relay.recover],
+    };
+
+    const stopCleanly = async (leaving) => {
+      await statusOf(leaving.port, "/readyz");
+      expect([await leaving.stop("SIGTERM"), leaving.logs().at(-1).clean], leaving.output).toEqual([0, true]);
+      return leaving.logs().at(-1).durationMs;
+    };
+    const msUntilBack = async ({ port }) => {
+      const returnedAt = performance.now();
+      await passes(port, 5000 + POOLED * CALL_MS);
+      return Math.round(performance.now() - returnedAt);
+    };
+
+    const service = await startReady();
+    for (const [outage, [begin, end]] of Object.entries(outages)) {
+      // One of these is stopped as the outage begins, with its pool still full, and one at its end.
+      const [early, late] = [await startReady(), await startReady()];
+      await Promise.all([service, early, late].map(({ port }) => get(port, "/fill")));
+      await begin();
+      const shutdownMs = [await stopCleanly(early)];
+      const mostHeld = await mostHeldWhileFailing(service);
+      expect(mostHeld).toBeLessThanOrEqual(2);
+      shutdownMs.push(await stopCleanly(late));
+      // What a check abandons is closed, so sockets do not pile up either.
+      expect(relay.sockets.size).toBeLessThanOrEqual(POOLED + 4);
+      await end();
+      console.log(
+        kind.name,
+        JSON.stringify({ outage, mostHeld, shutdownMs, backInMs: await msUntilBack(service) }),
+      );
+    }
+
+    // A failover with no gap leaves the whole pool dead.
+    await get(service.port, "/fill");
+    relay.silence();
+    relay.recover();
+    console.log(
+      kind.name,
+      JSON.stringify({ outage: "instant failover", backInMs: await msUntilBack(service) }),
+    );
+    expect(await service.stop("SIGTERM")).toBe(0);
+    expect(service.output).not.toContain("hunter2");
+  },
+);

@@ -1,9 +1,9 @@
 import { createHealth } from "kube-healthz";
-import { EurekaHealthCheckHandler, replicaStatus } from "kube-healthz/eureka";
-import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
+import { EurekaDiscovery, EurekaHealthCheckHandler, replicaStatus } from "kube-healthz/eureka";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { eurekaClient, instance } from "../support/eureka-client.js";
 import { freePort, get, node, sleep, until } from "../support/index.js";
-import { buildEureka, startEureka } from "../support/real-servers.js";
+import { buildSpring, startEureka } from "../support/spring.js";
 
 const urlOn = async (host) => `http://${host}:${await freePort(host)}/eureka/`;
 const eventually = (condition) => until(condition, 90_000, 100);
@@ -35,7 +35,7 @@ async function register(urls, instanceId, options = {}) {
   return { client, db };
 }
 
-beforeAll(buildEureka);
+beforeAll(buildSpring);
 
 describe("one node", () => {
   let url = "";
@@ -96,6 +96,52 @@ describe("one node", () => {
     expect(await shows(url, "cleared", "DOWN")).toBe(true);
   });
 
+  test("tells the client of an override being set and cleared", async () => {
+    const [{ client }, heard] = [await register(url, "told"), []];
+    client.on("override", ({ status }) => heard.push(status));
+    await shows(url, "told", "UP");
+    await call(url, "apps/ORDERS/told/status?value=OUT_OF_SERVICE", "PUT");
+    await eventually(() => heard.length === 1);
+    await call(url, "apps/ORDERS/told/status", "DELETE");
+    await eventually(() => heard.length === 2);
+    expect(heard).toEqual(["OUT_OF_SERVICE", undefined]);
+  });
+
+  test("replaces a predecessor whose clock was ahead, and keeps only its own operator's metadata", async () => {
+    const metadata = async () => JSON.parse((await call(url, "instances/heir")).body).instance.metadata;
+    const clock = vi.spyOn(Date, "now").mockReturnValue(Date.now() + 3_600_000);
+    await eurekaClient(url, {
+      instance: { ...instance, instanceId: "heir", metadata: { version: "old" } },
+      heartbeatMs: 600_000,
+    }).start();
+    await shows(url, "heir", "UP");
+    clock.mockRestore();
+
+    const { db } = await register(url, "heir");
+    await eventually(async () => (await metadata()).zone);
+    await call(url, "apps/ORDERS/heir/metadata?weight=10", "PUT");
+    db.mockReturnValue(false);
+    await shows(url, "heir", "DOWN");
+    expect(await metadata()).toEqual({ zone: "é", weight: "10" });
+  });
+
+  test("is told apart from a wrong URL, and is found by a VIP and under /eureka/apps/", async () => {
+    await register(`${url}apps/`, "found");
+    const discovery = new EurekaDiscovery({
+      serviceUrls: url,
+      vipAddress: "orders",
+      refreshMs: 100,
+      logger: false,
+    });
+    onTestFinished(() => discovery.stop());
+    await discovery.start();
+    await eventually(() => discovery.instances().some(({ instanceId }) => instanceId === "found"));
+    for (const wrong of ["/", "/eurika/", "/eureka/v3/"]) {
+      const client = eurekaClient(new URL(wrong, url).href);
+      await expect(client.instances("orders")).rejects.toThrow(/not a Eureka service URL/);
+    }
+  });
+
   test.each(["web-1:orders:8080", "é ?#+&=@[::1]"])("renews and cancels the id %j", async (id) => {
     const { client } = await register(url, id);
     const lease = async () =>
@@ -130,7 +176,7 @@ describe("three nodes", () => {
   beforeAll(async () => {
     urls = await Promise.all(["127.0.0.1", "127.0.0.2", "127.0.0.3"].map(urlOn));
     const starts = urls.map(async (url, index) => {
-      servers[index] = await startEureka(url, urls.join());
+      servers[index] = await startEureka(url, { zone: urls.join() });
     });
     await Promise.allSettled(starts);
     await Promise.all(starts);

@@ -87,6 +87,17 @@ describe("a caller that hangs up", () => {
     res.end("late");
     expect([await finished, steps]).toEqual([{ clean: true }, ["handler done", "pool ended"]]);
   });
+
+  test("holds the drain for 3 s at most, as some handlers then never answer", async () => {
+    const called = deferred();
+    const { server, port } = await serve(called.resolve);
+    const { shutdown, finished } = install(server);
+    const client = await connect(port, REQUEST);
+    await called.promise;
+    client.destroy();
+    await shutdown();
+    expect(await finished).toEqual({ clean: true });
+  });
 });
 
 describe("hooks", () => {

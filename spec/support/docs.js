@@ -1,4 +1,7 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { transformSync } from "esbuild";
+import { onTestFinished } from "vitest";
 import { fromRoot } from "./index.js";
 
 export const pages = ["README.md", ...readdirSync(fromRoot("docs")).map((file) => `docs/${file}`)];
@@ -15,4 +18,25 @@ export function codeBlocks(page, language) {
     if (fence === language) blocks.push({ heading, code });
   }
   return blocks;
+}
+
+/** The first block under a heading. */
+export function recipe(page, heading, language = "ts") {
+  const block = codeBlocks(page, language).find((each) => each.heading === heading);
+  if (!block) throw new Error(`${page} has no ${language} block under "${heading}"`);
+  return block.code;
+}
+
+/** A folder that lasts until the test ends. It is inside the package, so its files can import that by name. */
+export function snippetFolder() {
+  const folder = mkdtempSync(fromRoot("spec/.snippets-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  return folder;
+}
+
+/** Writes TypeScript out as a program that Node can run, and returns its path. */
+export function programFile(source) {
+  const file = join(snippetFolder(), "server.js");
+  writeFileSync(file, transformSync(source, { loader: "ts" }).code);
+  return file;
 }

@@ -1,13 +1,16 @@
 // Real servers on loopback. Each function resolves, once its server answers, to the running program.
 import { execFileSync } from "node:child_process";
 import { chownSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { homedir, tmpdir, userInfo } from "node:os";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { launch } from "./processes.js";
 
-const EUREKA_PROJECT = fileURLToPath(new URL("../interop/eureka-server/", import.meta.url));
 const DEBIAN_POSTGRES = "/usr/lib/postgresql";
+
+const CONDA_TOOLS = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "kube-healthz/tools/bin");
+
+/** Finds the programs that `.ci/run` installs, as well as those on the PATH. */
+export const withTools = { env: { PATH: `${process.env.PATH}:/usr/sbin:${CONDA_TOOLS}` } };
 
 const run = (command, args, options) => execFileSync(command, args, { encoding: "utf8", ...options });
 
@@ -16,7 +19,7 @@ export function scratchFolder() {
   return { path, remove: () => rmSync(path, { recursive: true, force: true }) };
 }
 
-async function started(program, readyPattern) {
+export async function started(program, readyPattern) {
   const ended = program.exited.then((code) =>
     Promise.reject(new Error(`ended with ${code}:\n${program.output.slice(-4000)}`)),
   );
@@ -45,6 +48,27 @@ export function initPostgres(folder) {
   return (port) => {
     const args = ["-D", folder, "-h", "127.0.0.1", "-p", `${port}`, "-k", folder, "-F"];
     return started(launch(bin("postgres"), args, options), /ready to accept connections/);
+  };
+}
+
+export function initMariaDb(folder) {
+  const common = ["--no-defaults", `--datadir=${folder}`, `--user=${userInfo().username}`];
+  run("mariadb-install-db", [...common, "--skip-test-db"], { stdio: "pipe" });
+  return (port) => {
+    const args = [
+      `--port=${port}`,
+      "--bind-address=127.0.0.1",
+      `--socket=${folder}/socket`,
+      "--skip-grant-tables",
+    ];
+    return started(launch("mariadbd", [...common, ...args], withTools), /ready for connections/);
+  };
+}
+
+export function initMongo(folder) {
+  return (port) => {
+    const args = ["--dbpath", folder, "--bind_ip", "127.0.0.1", "--port", `${port}`, "--nounixsocket"];
+    return started(launch("mongod", args, withTools), /Waiting for connections/);
   };
 }
 
@@ -83,26 +107,5 @@ listen service
 ${backendPorts.map((backend, index) => `  server s${index} 127.0.0.1:${backend} check inter 100ms fall 1 rise 1`).join("\n")}
 `,
   );
-  return launch("haproxy", ["-db", "-f", file], { env: { PATH: `${process.env.PATH}:/usr/sbin` } });
-}
-
-export function buildEureka() {
-  run("mvn", ["--quiet", "--batch-mode", "package"], { cwd: EUREKA_PROJECT, stdio: "inherit" });
-}
-
-/** `zone` is the cluster's URLs. Without it, the node stands alone. */
-export function startEureka(url, zone) {
-  const { hostname, port } = new URL(url);
-  const properties = {
-    "server.address": hostname,
-    "server.port": port,
-    "eureka.instance.hostname": hostname,
-    "eureka.instance.ip-address": hostname,
-    "eureka.client.register-with-eureka": zone !== undefined,
-    "eureka.client.fetch-registry": zone !== undefined,
-    "eureka.client.service-url.defaultZone": zone ?? url,
-  };
-  const jvm = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m", "-jar", "target/eureka-server.jar"];
-  const args = Object.entries(properties).map(([key, value]) => `--${key}=${value}`);
-  return started(launch("java", [...jvm, ...args], { cwd: EUREKA_PROJECT }), /Started Registry in/);
+  return launch("haproxy", ["-db", "-f", file], withTools);
 }

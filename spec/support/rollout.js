@@ -1,4 +1,5 @@
 import http from "node:http";
+import https from "node:https";
 import net from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -7,6 +8,7 @@ import { launch } from "./processes.js";
 
 const SERVICE = fileURLToPath(new URL("../fixtures/service.js", import.meta.url));
 const MAX_LOAD_MS = 180_000;
+const PAUSE_AFTER_FAILURE_MS = 10;
 
 export async function startService(options = {}, env = {}) {
   const program = launch(process.execPath, [SERVICE, JSON.stringify(options)], { env });
@@ -17,28 +19,29 @@ export async function startService(options = {}, env = {}) {
   return Object.assign(program, { port: Number(port), probePort: Number(probePort) });
 }
 
-/** Keep-alive clients that never retry. `stop` resolves to their tally. */
-export function startLoad(port, { clients, maxPauseMs = 0 }) {
+/**
+ * Clients that never retry. `makeClient` gives a `call` that resolves to the name of the instance
+ * that answered, and a `close`. `stop` resolves to the tally.
+ */
+export function repeatCalls(makeClient, { clients, maxPauseMs = 0, maxMs = MAX_LOAD_MS }) {
   const tally = { served: 0, failures: [], servers: new Set() };
-  const endAt = performance.now() + MAX_LOAD_MS;
+  const endAt = performance.now() + maxMs;
   let running = true;
-  const client = async () => {
-    const agent = new http.Agent({ keepAlive: true, maxSockets: 1 });
+  const repeat = async (_, index) => {
+    const { call, close } = makeClient(index);
     while (running && performance.now() < endAt) {
-      const { status, body } = await get(port, "/work", { agent, method: "POST", body: "job" }).catch(
-        (error) => ({ status: error.code }),
-      );
-      if (status === 200) {
+      try {
+        tally.servers.add(await call());
         tally.served++;
-        tally.servers.add(body);
-      } else {
-        tally.failures.push(status);
+      } catch (error) {
+        tally.failures.push(error.message);
+        await sleep(PAUSE_AFTER_FAILURE_MS);
       }
       if (maxPauseMs) await sleep(Math.random() * maxPauseMs);
     }
-    agent.destroy();
+    close?.();
   };
-  const finished = Promise.all(Array.from({ length: clients }, client));
+  const finished = Promise.all(Array.from({ length: clients }, repeat));
   const stop = async () => {
     running = false;
     await finished;
@@ -47,30 +50,46 @@ export function startLoad(port, { clients, maxPauseMs = 0 }) {
   return { tally, stop };
 }
 
-/**
- * A balancer in the manner of kube-proxy: an unready backend gets no new connections, and keeps
- * those that it has. Bytes and closes take `latencyMs` each way.
- */
-export function balancer(ports, latencyMs = 0) {
-  let ready = [...ports];
-  let turn = 0;
+/** One keep-alive connection at a time. */
+export function httpClient(port, { path = "/work", ...options } = {}) {
+  const agent = new (options.secure ? https : http).Agent({ keepAlive: true, maxSockets: 1 });
+  const call = async () => {
+    const { status, body } = await get(port, path, { agent, method: "POST", body: "job", ...options });
+    if (status !== 200) throw new Error(`status ${status}`);
+    return body;
+  };
+  return { call, close: () => agent.destroy() };
+}
+
+export const startLoad = (port, shape) => repeatCalls(() => httpClient(port), shape);
+
+/** Passes each connection on to the port that `choose` gives. Bytes and closes take `latencyMs` each way. */
+export function relay(choose, latencyMs = 0) {
   const later = (action) => (latencyMs ? setTimeout(() => action(), latencyMs) : action());
-  const relay = (from, to) => {
+  const pass = (from, to) => {
     from.on("data", (bytes) => later(() => to.write(bytes)));
     from.on("end", () => later(() => to.end()));
     from.on("error", () => later(() => to.destroy()));
   };
-  const server = net.createServer({ allowHalfOpen: true, noDelay: true }, (client) => {
-    const port = ready[turn++ % ready.length] ?? ports[0];
+  return net.createServer({ allowHalfOpen: true, noDelay: true }, (client) => {
+    const port = choose();
+    if (!port) return client.resetAndDestroy();
     const backend = net.connect({ port, host: "127.0.0.1", allowHalfOpen: true, noDelay: true });
-    relay(client, backend);
-    relay(backend, client);
+    pass(client, backend);
+    return pass(backend, client);
   });
+}
+
+/** A balancer in the manner of kube-proxy: an unready backend gets no new connections, and keeps those that it has. */
+export function balancer(ports, latencyMs = 0) {
+  let ready = [...ports];
+  let turn = 0;
+  const server = relay(() => ready[turn++ % ready.length] ?? ports[0], latencyMs);
   const poll = async () => {
     const statuses = await Promise.all(ports.map((port) => statusOf(port, "/readyz").catch(() => 0)));
     ready = ports.filter((_port, index) => statuses[index] === 200);
   };
   const timer = setInterval(() => void poll(), 100).unref();
   server.on("close", () => clearInterval(timer));
-  return Object.assign(server, { ready: () => ready });
+  return server;
 }

@@ -1,0 +1,60 @@
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { programFile, recipe } from "../support/docs.js";
+import { fromRoot, get, until } from "../support/index.js";
+import { launch } from "../support/processes.js";
+import { scratchFolder } from "../support/real-servers.js";
+
+// Its one request outlasts PM2's default patience, and the window in which signals count as one.
+const SERVICE = `import { writeFileSync } from "node:fs";
+  import { createServer } from "node:http";
+  import { createHealth } from "kube-healthz";
+  const server = createServer((_req, res) => {
+    console.log("request began");
+    setTimeout(() => res.end("done"), 2000);
+  });
+  createHealth().gracefulShutdown(server);
+  process.on("exit", (code) => writeFileSync("exit-code", String(code)));
+  server.listen(0, "127.0.0.1", () => console.log("port", server.address().port + ".", "pid", process.pid + "."));`;
+
+const bin = (name) => fromRoot(`node_modules/.bin/${name}`);
+
+// Without these, npm and PM2 would ask the internet for a newer version of themselves.
+const OFFLINE = {
+  npm_config_update_notifier: "false",
+  PM2_DISCRETE_MODE: "true",
+  PM2_DISABLE_VERSION_CHECK: "true",
+};
+
+test.each([
+  ["npm start, with bash", "SIGINT", ["npm", "start", "--script-shell=bash"]],
+  ["npm start, with bash", "SIGTERM", ["npm", "start", "--script-shell=bash"]],
+  ["dumb-init", "SIGTERM", ["dumb-init", "npm", "start", "--script-shell=bash"]],
+  ["tini -g", "SIGTERM", ["tini", "-s", "-g", "--", "npm", "start", "--script-shell=bash"]],
+  ["nodemon", "SIGINT", [bin("nodemon"), "--no-update-notifier", "server.js"]],
+  ["node --watch", "SIGINT", [process.execPath, "--watch", "server.js"]],
+  ["PM2", "SIGTERM", [bin("pm2-runtime"), "ecosystem.json"]],
+])("under %s, one %s drains", async (name, signal, [command, ...args]) => {
+  const [cwd, home] = [
+    dirname(programFile(SERVICE.replace('"kube-healthz"', `"${fromRoot("dist/esm/index.js")}"`))),
+    scratchFolder(),
+  ];
+  writeFileSync(join(cwd, "package.json"), '{ "type": "module", "scripts": { "start": "node server.js" } }');
+  writeFileSync(join(cwd, "ecosystem.json"), recipe("docs/shutdown.md", "PM2", "json"));
+  const launcher = launch(command, args, { cwd, detached: true, env: { ...OFFLINE, PM2_HOME: home.path } });
+  const [, port, pid] = await launcher.printed(/port (\d+)\. pid (\d+)\./, 60_000);
+  const exitCode = () => readFileSync(join(cwd, "exit-code"), "utf8");
+  onTestFinished(async () => {
+    if (!existsSync(join(cwd, "exit-code"))) process.kill(Number(pid), "SIGKILL");
+    await launcher.stop();
+    home.remove();
+  });
+
+  const reply = get(port, "/");
+  await launcher.printed("request began");
+  // A terminal and systemd signal the whole group. A container's runtime signals only its first process.
+  const isFirstProcess = /init|tini|PM2/.test(name);
+  process.kill(isFirstProcess ? launcher.child.pid : -Number(launcher.child.pid), signal);
+  expect([(await reply).body, await until(exitCode)]).toEqual(["done", "0"]);
+});
