@@ -1,5 +1,5 @@
 export { createHealth } from "./create-health.js";
-export { ping } from "./engine/ping.js";
+export { ping } from "./engine/definition.js";
 export type {
   Check,
   CheckChange,

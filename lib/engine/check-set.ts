@@ -55,6 +55,10 @@ export class CheckSet {
     return this.#checks.get(name);
   }
 
+  answersFor(name: string): boolean {
+    return this.size === 0 ? name === DEFAULT_PING.name : this.#checks.has(name);
+  }
+
   add(name: string, definition: Definition): void {
     if (this.#checks.has(name)) {
       throw new Error(
@@ -97,33 +101,33 @@ export class CheckSet {
     for (const endIfDecided of this.#slowProbes) endIfDecided();
   }
 
-  async runAll(options: RunOptions): Promise<Report> {
+  runAll(options: RunOptions): Promise<Report> {
     if (this.size === 0) {
       this.#announceStatus();
-      return { status: "pass", checks: [DEFAULT_PING] };
+      return Promise.resolve({ status: "pass", checks: [DEFAULT_PING] });
     }
-    let endIfDecided: (() => void) | undefined;
-    let forced: State[] = [];
-    let results = await run(this.sorted, this.#timedForListeners(options), (cutShort) => {
-      endIfDecided = () => {
-        forced = this.#forcedIn(options);
-        if (forced.length > 0) cutShort();
+    return new Promise((resolve) => {
+      let endIfDecided: (() => void) | undefined;
+      const done = (results: CheckResult[]) => {
+        if (endIfDecided) this.#slowProbes.delete(endIfDecided);
+        const checks = this.#forced.size > 0 ? withForced(results, this.#forcedIn(options)) : results;
+        resolve({ status: worstOf(checks), checks });
       };
-      this.#slowProbes.add(endIfDecided);
-      endIfDecided();
+      run(this.sorted, this.#timedForListeners(options), done, (cutShort) => {
+        endIfDecided = () => this.#forcedIn(options).length > 0 && cutShort();
+        this.#slowProbes.add(endIfDecided);
+        endIfDecided();
+      });
     });
-    if (endIfDecided) this.#slowProbes.delete(endIfDecided);
-    // A run that was cut short must fail, even if what cut it has been removed since.
-    if (this.#forced.size + forced.length > 0)
-      results = withForced(results, [...this.#forcedIn(options), ...forced]);
-    return { status: worstOf(results), checks: results };
   }
 
   /** Gives undefined if there is no such check. */
   async runOne(name: string, options: RunOptions): Promise<CheckResult | undefined> {
     const check = this.#checks.get(name);
-    if (check) return (await run([check], this.#timedForListeners(options), () => {}))[0];
-    return this.size === 0 && name === DEFAULT_PING.name ? DEFAULT_PING : undefined;
+    if (!check) return this.answersFor(name) ? DEFAULT_PING : undefined;
+    return new Promise((resolve) =>
+      run([check], this.#timedForListeners(options), ([result]) => resolve(result)),
+    );
   }
 
   snapshot(): Report {

@@ -12,6 +12,14 @@ import {
 } from "../support/options.js";
 import type { Checker } from "./types.js";
 
+/**
+ * A check that always passes: an answer proves that the event loop turns.
+ *
+ * @example
+ * new Handler({ checks: { ping, db: () => pool.query("select 1") } });
+ */
+export const ping: Checker = () => true;
+
 const policyRule = shape({
   check: callable<Checker>(),
   timeoutMs: optional(milliseconds()),

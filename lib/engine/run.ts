@@ -13,7 +13,7 @@ export interface RunOptions {
 const resolved = Promise.resolve();
 
 /**
- * Asks some checks side by side, and resolves to their results in the same order.
+ * Asks some checks side by side, and gives `done` their results in the same order.
  *
  * If it has to wait for I/O, it gives `onSlow` a function that ends the run early. A check whose
  * call is still out then shows its last state.
@@ -21,33 +21,42 @@ const resolved = Promise.resolve();
 export function run(
   checks: readonly Check[],
   { exclude, req, timed }: RunOptions,
-  onSlow: (cutShort: () => void) => void,
-): Promise<CheckResult[]> {
-  return new Promise((resolve) => {
-    const answers = checks.map((check) =>
-      exclude?.has(check.name) ? excluded(check) : check.ask(req, timed),
-    );
-    const resultOf = (answer: CheckResult | Call, index: number) =>
-      answer instanceof Call ? (answer.result ?? lastState(checks[index] as Check)) : answer;
-    const finish = () => resolve(answers.map(resultOf));
+  done: (results: CheckResult[]) => void,
+  onSlow?: (cutShort: () => void) => void,
+): void {
+  const results: CheckResult[] = Array(checks.length);
+  const calls: Call[] = [];
+  let callsOut = 0;
+  const finish = () => {
+    // Each gap in the results belongs to the next of the calls.
+    for (let slot = 0, next = 0; next < calls.length; slot++)
+      results[slot] ??= (calls[next++] as Call).result ?? lastState(checks[slot] as Check);
+    calls.length = callsOut = 0;
+    done(results);
+  };
+  const callEnded = () => --callsOut === 0 && finish();
 
-    let callsOut = 0;
-    const callEnded = () => --callsOut === 0 && finish();
-    for (const answer of answers) {
-      if (!(answer instanceof Call)) continue;
-      callsOut++;
+  for (let slot = 0; slot < checks.length; slot++) {
+    const check = checks[slot] as Check;
+    const answer = exclude?.has(check.name) ? excluded(check) : check.ask(req, timed);
+    if (answer instanceof Call) {
+      callsOut = calls.push(answer);
       answer.onEnd(callEnded);
+    } else {
+      results[slot] = answer;
     }
-    if (callsOut === 0) return finish();
+  }
+  if (callsOut === 0) {
+    done(results);
+    return;
+  }
 
-    const startDeadlines = () => {
-      if (callsOut === 0) return;
-      for (const answer of answers) if (answer instanceof Call) answer.startDeadline();
-      onSlow(finish);
-    };
-    // Most checks settle within the microtasks. Wait for those, so that only slow ones need a timer.
-    void resolved.then(() => callsOut > 0 && process.nextTick(startDeadlines));
-  });
+  const startDeadlines = () => {
+    for (const call of calls) call.startDeadline();
+    if (callsOut > 0) onSlow?.(finish);
+  };
+  // Most checks settle within the microtasks. Wait for those, so that only slow ones need a timer.
+  void resolved.then(() => callsOut > 0 && process.nextTick(startDeadlines));
 }
 
 function excluded({ name }: Check): CheckResult {

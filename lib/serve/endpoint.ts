@@ -1,7 +1,8 @@
 import type { IncomingMessage } from "node:http";
 import type { CheckSet } from "../engine/check-set.js";
+import type { CheckResult, Report } from "../engine/types.js";
 import { describeError, guarded } from "../support/errors.js";
-import type { View } from "./formats/format.js";
+import type { Format, View } from "./formats/format.js";
 import { healthJsonFormat } from "./formats/health-json.js";
 import { textFormat } from "./formats/text.js";
 import { BAD_REQUEST, NOT_FOUND, type Probe, type Reply, WITHHELD } from "./reply.js";
@@ -16,7 +17,7 @@ export interface EndpointSettings {
   readonly info: ServiceInfo;
 }
 
-/** Takes a probe from its URL to its reply: parse, run, render. An adapter then writes it. */
+/** Takes a probe from its URL to its reply: parse, run, render, write. */
 export class Endpoint {
   readonly checks: CheckSet;
   readonly settings: EndpointSettings;
@@ -26,25 +27,32 @@ export class Endpoint {
     this.settings = settings;
   }
 
-  /** `url` is relative to the endpoint. */
-  async answer(url: string, probe: Probe): Promise<Reply> {
+  /**
+   * `url` is relative to the endpoint. A promise stands between the run and the reply, so that each
+   * reply is written in its own request's async context, even if the calls began in another's.
+   */
+  answer(url: string, probe: Probe): void {
     const target = parseTarget(url);
-    if (!target) return BAD_REQUEST;
+    if (!target) {
+      probe.reply(BAD_REQUEST);
+      return;
+    }
     const format = target.json || acceptsJson(probe.accept) ? healthJsonFormat : textFormat;
     const options = { exclude: target.exclude, req: probe.req, timed: format.showsDurations };
-    const view = this.#view(target, probe);
-
+    const view = new ProbeView(this, target, probe);
     if (target.check === "") {
-      const report = await this.checks.runAll(options);
-      const status = report.status === "fail" ? this.settings.failureStatus : 200;
-      return { status, type: format.type, body: format.root(report, view) };
+      void this.checks.runAll(options).then((report) => probe.reply(this.#rootReply(report, format, view)));
+    } else {
+      void this.checks
+        .runOne(target.check, { ...options, exclude: undefined })
+        .then((result) => probe.reply(result ? this.#checkReply(result, format, view) : NOT_FOUND));
     }
+  }
 
-    const result = await this.checks.runOne(target.check, { ...options, exclude: undefined });
-    if (!result) return NOT_FOUND;
-    const reason = result.error && (view.isTrusted() ? describeError(result.error) : WITHHELD);
-    const status = result.error ? this.settings.failureStatus : 200;
-    return { status, type: format.type, body: format.check(result, reason, view) };
+  /** Whether `answer` would give 404. */
+  lacksCheckAt(url: string): boolean {
+    const name = parseTarget(url)?.check;
+    return !!name && !this.checks.answersFor(name);
   }
 
   /** Whether `exposeErrors` lets this caller see reasons and details. */
@@ -54,17 +62,49 @@ export class Endpoint {
     return typeof expose === "function" ? guarded(() => expose(probe.asMessage())) === true : expose;
   }
 
-  #view({ verbose, exclude }: Target, probe: Probe): View {
-    let isTrusted: boolean | undefined;
-    return {
-      endpoint: this.checks.settings.name,
-      info: this.settings.info,
-      verbose,
-      unknownExcludes: exclude ? [...exclude].filter((name) => !this.checks.get(name)) : [],
-      isTrusted: () => {
-        isTrusted ??= this.trusts(probe);
-        return isTrusted;
-      },
-    };
+  #rootReply(report: Report, format: Format, view: View): Reply {
+    const status = report.status === "fail" ? this.settings.failureStatus : 200;
+    return { status, type: format.type, body: format.root(report, view) };
+  }
+
+  #checkReply(result: CheckResult, format: Format, view: View): Reply {
+    const reason = result.error && (view.isTrusted() ? describeError(result.error) : WITHHELD);
+    const status = result.error ? this.settings.failureStatus : 200;
+    return { status, type: format.type, body: format.check(result, reason, view) };
+  }
+}
+
+/** Works each thing out only when a format asks, as the usual reply is a plain "ok". */
+class ProbeView implements View {
+  readonly #owner: Endpoint;
+  readonly #target: Target;
+  readonly #probe: Probe;
+  #isTrusted: boolean | undefined;
+
+  constructor(owner: Endpoint, target: Target, probe: Probe) {
+    this.#owner = owner;
+    this.#target = target;
+    this.#probe = probe;
+  }
+
+  get endpoint(): string {
+    return this.#owner.checks.settings.name;
+  }
+
+  get info(): ServiceInfo {
+    return this.#owner.settings.info;
+  }
+
+  get verbose(): boolean {
+    return this.#target.verbose;
+  }
+
+  get unknownExcludes(): string[] {
+    return [...(this.#target.exclude ?? [])].filter((name) => !this.#owner.checks.get(name));
+  }
+
+  isTrusted(): boolean {
+    this.#isTrusted ??= this.#owner.trusts(this.#probe);
+    return this.#isTrusted;
   }
 }

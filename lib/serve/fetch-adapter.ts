@@ -1,5 +1,5 @@
 import type { IncomingMessage } from "node:http";
-import { headersOf, NOT_FOUND, type Probe } from "./reply.js";
+import { headersOf, NOT_FOUND, type Probe, type Reply } from "./reply.js";
 import { dispatch, type Route } from "./routes.js";
 import type { FetchHandler } from "./types.js";
 
@@ -7,13 +7,16 @@ export function fetchHandler(routes: readonly Route[]): FetchHandler {
   return async (request) => {
     const { origin, pathname, search } = new URL(request.url);
     const url = pathname + search;
-    const probe: Probe = {
-      accept: request.headers.get("accept") ?? undefined,
-      req: undefined,
-      asMessage: () => toMessage(request, url),
-      baseUrl: () => origin,
-    };
-    const reply = (await dispatch(routes, url, probe)) ?? NOT_FOUND;
+    const reply = await new Promise<Reply>((resolve) => {
+      const probe: Probe = {
+        accept: request.headers.get("accept") ?? undefined,
+        req: undefined,
+        asMessage: () => toMessage(request, url),
+        baseUrl: () => origin,
+        reply: resolve,
+      };
+      if (!dispatch(routes, url, probe)) resolve(NOT_FOUND);
+    });
     const body = request.method === "HEAD" ? null : reply.body;
     return new Response(body, { status: reply.status, headers: headersOf(reply) });
   };

@@ -14,9 +14,11 @@ interface ExpressRequest extends IncomingMessage {
 
 class NodeProbe implements Probe {
   readonly req: ExpressRequest;
+  readonly #res: ServerResponse;
 
-  constructor(req: IncomingMessage) {
+  constructor(req: IncomingMessage, res: ServerResponse) {
     this.req = req;
+    this.#res = res;
   }
 
   get accept(): string | undefined {
@@ -31,24 +33,32 @@ class NodeProbe implements Probe {
     const { headers, socket, baseUrl = "", protocol = "encrypted" in socket ? "https" : "http" } = this.req;
     return `${protocol}://${String(headers.host ?? headers[":authority"] ?? "localhost")}${baseUrl}`;
   }
+
+  reply(reply: Reply): void {
+    const res = this.#res;
+    // Another middleware, such as a timeout, may have answered while the checks ran.
+    if (res.headersSent) return;
+    try {
+      res.writeHead(reply.status, headersOf(reply));
+      res.end(this.req.method === "HEAD" ? undefined : reply.body);
+    } catch {
+      // Middleware can patch `res`. Its throw would otherwise be an unhandled rejection.
+      res.destroy();
+    }
+  }
 }
 
 /** Answers a request if it belongs to one of the routes, and returns whether it does. */
 export function answerProbes(routes: readonly Route[]): Interceptor {
-  return (req, res) => {
-    const answer = dispatch(routes, req.url ?? "/", new NodeProbe(req));
-    // A continuation runs in this request's async context, even if the calls began in another's.
-    void answer?.then((reply) => write(reply, req, res));
-    return answer !== undefined;
-  };
+  return (req, res) => dispatch(routes, req.url ?? "/", new NodeProbe(req, res));
 }
 
 export function nodeMiddleware(routes: readonly Route[]): Middleware {
-  const answered = answerProbes(routes);
   return (req, res, next) => {
-    if (answered(req, res)) return;
+    const probe = new NodeProbe(req, res);
+    if (dispatch(routes, req.url ?? "/", probe)) return;
     if (next) next();
-    else write(NOT_FOUND, req, res);
+    else probe.reply(NOT_FOUND);
   };
 }
 
@@ -58,13 +68,10 @@ export function nodeMiddleware(routes: readonly Route[]): Middleware {
  * such check, the route stands for the root.
  */
 export function mountedMiddleware(endpoint: Endpoint): Middleware {
-  const answerOnRoute = async (url: string, probe: Probe) => {
-    const reply = await endpoint.answer(url, probe);
-    const isRoot = reply === NOT_FOUND && isLiteralRouteOf(middleware, probe.asMessage());
-    return isRoot ? endpoint.answer(url.replace(/^[^?]*/, ""), probe) : reply;
+  const answer = (url: string, probe: Probe) => {
+    const isRoot = isLiteralRouteOf(middleware, probe.asMessage()) && endpoint.lacksCheckAt(url);
+    endpoint.answer(isRoot ? url.replace(/^[^?]*/, "") : url, probe);
   };
-  const answer = (url: string, probe: Probe) =>
-    (probe.req as ExpressRequest).route ? answerOnRoute(url, probe) : endpoint.answer(url, probe);
   const middleware = nodeMiddleware([{ path: "", isExact: false, answer }]);
   return middleware;
 }
@@ -77,16 +84,4 @@ function isLiteralRouteOf(middleware: Middleware, { route, url = "" }: ExpressRe
   return [route.path]
     .flat()
     .some((path) => typeof path === "string" && !/[:*?{(]/.test(path) && plain(path) === plain(url));
-}
-
-function write(reply: Reply, req: IncomingMessage, res: ServerResponse): void {
-  // Another middleware, such as a timeout, may have answered while the checks ran.
-  if (res.headersSent) return;
-  try {
-    res.writeHead(reply.status, headersOf(reply));
-    res.end(req.method === "HEAD" ? undefined : reply.body);
-  } catch {
-    // Middleware can patch `res`. Its throw would otherwise be an unhandled rejection.
-    res.destroy();
-  }
 }

@@ -1,6 +1,6 @@
 import type { IncomingMessage } from "node:http";
 
-/** A request, whichever kind of server it came through. */
+/** A request and the way to answer it, whichever kind of server it came through. */
 export interface Probe {
   readonly accept: string | undefined;
   /** For the checks. */
@@ -9,6 +9,7 @@ export interface Probe {
   asMessage(): IncomingMessage;
   /** The absolute URL that the routes' paths are relative to, with no trailing slash. */
   baseUrl(): string;
+  reply(reply: Reply): void;
 }
 
 export interface Reply {
@@ -25,7 +26,8 @@ export const BAD_REQUEST: Reply = { status: 400, type: TEXT_TYPE, body: "400 Bad
 export function headersOf({ type, body }: Reply): Record<string, string> {
   return {
     "Content-Type": type,
-    "Content-Length": `${Buffer.byteLength(body)}`,
+    // Nearly every reply is "ok", and measuring it is a call into C++.
+    "Content-Length": body === "ok" ? "2" : `${Buffer.byteLength(body)}`,
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
   };

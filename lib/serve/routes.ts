@@ -1,6 +1,6 @@
 import { type Rule, text } from "../support/options.js";
 import type { Endpoint } from "./endpoint.js";
-import type { Probe, Reply } from "./reply.js";
+import type { Probe } from "./reply.js";
 
 export interface Route {
   /** With no trailing slash, so the root is "". */
@@ -8,7 +8,7 @@ export interface Route {
   /** Whether it leaves the URLs below its path to others. */
   readonly isExact: boolean;
   /** `url` is what follows the path. */
-  answer(url: string, probe: Probe): Promise<Reply>;
+  answer(url: string, probe: Probe): void;
 }
 
 const ORIGIN = /^[a-z][a-z\d+.-]*:\/\/[^/?]*/i;
@@ -27,8 +27,8 @@ export function routeTo(endpoint: Endpoint, path: string): Route {
   return { path, isExact: false, answer: (url, probe) => endpoint.answer(url, probe) };
 }
 
-/** The reply of the first route that `target` belongs to, or undefined if there is none. */
-export function dispatch(routes: readonly Route[], target: string, probe: Probe): Promise<Reply> | undefined {
+/** Has the first route that `target` belongs to answer it, and returns whether there is one. */
+export function dispatch(routes: readonly Route[], target: string, probe: Probe): boolean {
   // A request that is sent as if to a proxy carries a whole URL.
   const url = target.startsWith("/") ? target : target.replace(ORIGIN, "");
   for (const route of routes) {
@@ -37,7 +37,9 @@ export function dispatch(routes: readonly Route[], target: string, probe: Probe)
     const belongs = route.isExact
       ? NOTHING_BELOW.test(rest)
       : rest === "" || rest[0] === "/" || rest[0] === "?";
-    if (belongs) return route.answer(rest, probe);
+    if (!belongs) continue;
+    route.answer(rest, probe);
+    return true;
   }
-  return undefined;
+  return false;
 }

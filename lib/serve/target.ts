@@ -33,5 +33,6 @@ export function parseTarget(url: string): Target | undefined {
 }
 
 export function acceptsJson(accept: string | undefined): boolean {
-  return accept !== undefined && JSON_ACCEPTED.test(accept);
+  // The kubelet sends "*/*", and need not pay for the pattern.
+  return accept !== undefined && accept !== "*/*" && JSON_ACCEPTED.test(accept);
 }

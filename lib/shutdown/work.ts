@@ -1,5 +1,3 @@
-const { setTimeout: sleep } = process.getBuiltinModule("node:timers/promises");
-
 // Some handlers never end their response once the caller has gone, so the wait for one is short.
 const HANG_UP_WAIT_MS = 3000;
 
@@ -22,6 +20,7 @@ export class Work {
 
   /** The caller of this response has hung up, but its handler may still be using the pools that `onClose` ends. */
   awaitHandler(response: { end(...args: never[]): unknown }): void {
+    const { setTimeout: sleep } = process.getBuiltinModule("node:timers/promises");
     const ended = new AbortController();
     const end = response.end.bind(response);
     // On a closed connection `end` emits no event.

@@ -5,7 +5,12 @@ import { createProject, pack } from "../support/consumer.js";
 import { scratchFolder } from "../support/real-servers.js";
 import { median, shuffled } from "./tools.js";
 
-const PEERS = { "@godaddy/terminus": "4", "@cloudnative/health-connect": "2", lightship: "9" };
+const PEERS = {
+  "@godaddy/terminus": "4",
+  "@cloudnative/health-connect": "2",
+  lightship: "9",
+  "@nestjs/terminus": "11",
+};
 const ROUNDS = 21;
 // Its CommonJS build throws on load.
 const ESM_ONLY = "lightship";

@@ -26,17 +26,33 @@ function serve(listener) {
   return http.createServer(app ? app.use("/readyz", listener) : listener);
 }
 
+function ok(_req, res) {
+  res.writeHead(200, {
+    "Content-Type": "text/plain; charset=utf-8",
+    "Content-Length": "2",
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+  });
+  res.end("ok");
+}
+
+/** An application with some of `createHealth` around it. `parts` is any of "attach", "drain" and "watchdog". */
+async function withHealth(...parts) {
+  const health = (await import("kube-healthz")).createHealth({ readiness: checks });
+  const server = http.createServer(app ?? ok);
+  if (parts.includes("attach")) health.attach(server);
+  if (parts.includes("drain")) health.gracefulShutdown(server);
+  if (parts.includes("watchdog"))
+    await (await import("kube-healthz/watchdog")).startWatchdog(health, { port: 0, host: "127.0.0.1" });
+  return server;
+}
+
 const libraries = {
-  bare: () =>
-    serve((_req, res) => {
-      res.writeHead(200, {
-        "Content-Type": "text/plain; charset=utf-8",
-        "Content-Length": "2",
-        "Cache-Control": "no-store",
-        "X-Content-Type-Options": "nosniff",
-      });
-      res.end("ok");
-    }),
+  bare: () => serve(ok),
+  "createHealth alone": () => withHealth(),
+  drain: () => withHealth("drain"),
+  "attach and drain": () => withHealth("attach", "drain"),
+  watchdog: () => withHealth("watchdog"),
 
   async "kube-healthz"() {
     const { Handler } = await import("kube-healthz");
@@ -65,4 +81,7 @@ const libraries = {
 
 const server = (await libraries[library]()).listen(0, "127.0.0.1");
 await once(server, "listening");
-serveParent({ port: server.address().port }, () => ({ cpu: cpuMicros(), pings }));
+serveParent({ port: server.address().port, rss: process.memoryUsage.rss() }, () => ({
+  cpu: cpuMicros(),
+  pings,
+}));

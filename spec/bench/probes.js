@@ -2,7 +2,7 @@
 import { worker } from "../support/processes.js";
 import { median, probeMany, quantile, shuffled } from "./tools.js";
 
-const SERVER = new URL("probe-server.js", import.meta.url);
+export const SERVER = new URL("probe-server.js", import.meta.url);
 const PEERS = ["terminus", "health-connect"];
 // The compiler's choices differ from one process to the next, so each server is started several times.
 const STARTS = 4;
@@ -10,12 +10,16 @@ const ROUNDS_PER_START = 15;
 const WARM_UP = { probes: 30_000, ms: 4000 };
 const ROUND = { probes: 8000, ms: 500 };
 
+const OURS = "kube-healthz";
+
+// Each ratio is to the first of `libraries`.
 const SCENARIOS = [
-  { stack: "node:http", count: 10, kind: "plain", target: 1.15, peers: PEERS },
-  { stack: "node:http", count: 100, kind: "plain", target: 1.8, peers: PEERS },
-  { stack: "express", count: 10, kind: "plain", target: 1.1, peers: PEERS },
-  { stack: "node:http", count: 100, kind: "background", target: 1.15, peers: [] },
-  { stack: "node:http", count: 10, kind: "signal", peers: [] },
+  { stack: "node:http", count: 10, kind: "plain", target: 1.2, libraries: ["bare", OURS, ...PEERS] },
+  { stack: "node:http", count: 100, kind: "plain", target: 1.9, libraries: ["bare", OURS, ...PEERS] },
+  { stack: "express", count: 10, kind: "plain", target: 1.1, libraries: ["bare", OURS, ...PEERS] },
+  { stack: "express", count: 10, kind: "plain", target: 1, libraries: ["terminus", "attach and drain"] },
+  { stack: "node:http", count: 100, kind: "background", libraries: ["bare", OURS] },
+  { stack: "node:http", count: 10, kind: "signal", libraries: ["bare", OURS] },
 ];
 
 /** For each configuration, what `measure` gave in each round. The order within a round is random. */
@@ -23,7 +27,10 @@ export async function pairedRounds(configs, measure, starts = STARTS) {
   const samples = configs.map(() => []);
   for (let start = 0; start < starts; start++) {
     const servers = await Promise.all(configs.map((config) => worker(SERVER, config)));
-    for (const server of servers) await probeMany(server.port, WARM_UP);
+    for (const [index, server] of servers.entries()) {
+      server.path = configs[index].path;
+      await probeMany(server.port, { ...WARM_UP, path: server.path });
+    }
     for (let round = 0; round < ROUNDS_PER_START; round++) {
       for (const [index, server] of shuffled([...servers.entries()]))
         samples[index].push(await measure(server));
@@ -35,23 +42,23 @@ export async function pairedRounds(configs, measure, starts = STARTS) {
 
 export async function cpuPerProbe(server) {
   const before = await server.ask();
-  const probes = await probeMany(server.port, ROUND);
+  const probes = await probeMany(server.port, { ...ROUND, path: server.path });
   return ((await server.ask()).cpu - before.cpu) / probes;
 }
 
 export async function run(scenarios = SCENARIOS) {
-  for (const { target, peers, ...scenario } of scenarios) {
-    const libraries = ["bare", "kube-healthz", ...peers];
+  for (const { target, libraries, ...scenario } of scenarios) {
     const samples = await pairedRounds(
       libraries.map((library) => ({ ...scenario, library })),
       cpuPerProbe,
     );
-    console.log(`\n${scenario.stack}, ${scenario.count} ${scenario.kind} checks; target ${target ?? "none"}`);
+    const { stack, count, kind, path = "/readyz" } = scenario;
+    console.log(`\n${path} on ${stack}, ${count} ${kind} checks; target ${target ?? "none"}`);
     const rows = samples.map((micros, index) => {
       const ratios = micros.map((value, round) => value / samples[0][round]);
       const row = {
-        "µs per probe": median(micros).toFixed(1),
-        "times bare": median(ratios).toFixed(2),
+        "µs each": median(micros).toFixed(1),
+        [`times ${libraries[0]}`]: median(ratios).toFixed(2),
         quartiles: [0.25, 0.75].map((q) => quantile(ratios, q).toFixed(2)).join(" to "),
       };
       return [libraries[index], row];

@@ -22,7 +22,7 @@ export function actuatorRoutes(
   const route = (path: string, answer: (probe: Probe) => Reply | Promise<Reply>): Route => ({
     path: base + path,
     isExact: true,
-    answer: async (_url, probe) => answer(probe),
+    answer: (_url, probe) => void Promise.resolve(answer(probe)).then((reply) => probe.reply(reply)),
   });
   const index = (probe: Probe) => {
     const link = (path: string) => ({ href: probe.baseUrl() + base + path, templated: false });

@@ -1,6 +1,7 @@
 import { sortByUtf8 } from "../../support/sort.js";
 
-const NOT_PRINTED_AS_IS = /["\\]|[^\p{L}\p{M}\p{N}\p{P}\p{S} ]/gu;
+// Text, and not a literal: Node would read these Unicode tables on every import.
+const NOT_PRINTED_AS_IS = String.raw`["\\]|[^\p{L}\p{M}\p{N}\p{P}\p{S} ]`;
 
 const SHORT_ESCAPES: Readonly<Record<string, string>> = {
   "\x07": "\\a",
@@ -22,7 +23,7 @@ export function excludeWarning(unknownNames: readonly string[]): string {
 
 /** Quotes as Go's `%q` does, which also keeps text from a query on its own line. */
 function goQuote(text: string): string {
-  return `"${text.replace(NOT_PRINTED_AS_IS, (char) => SHORT_ESCAPES[char] ?? hexEscape(char))}"`;
+  return `"${text.replace(new RegExp(NOT_PRINTED_AS_IS, "gu"), (char) => SHORT_ESCAPES[char] ?? hexEscape(char))}"`;
 }
 
 function hexEscape(char: string): string {

@@ -9,9 +9,10 @@ export const textFormat: Format = {
   type: TEXT_TYPE,
   showsDurations: false,
 
-  root(report, { endpoint, verbose, unknownExcludes }) {
+  root(report, view) {
     const failed = report.status === "fail";
-    if (!failed && !verbose) return "ok";
+    if (!failed && !view.verbose) return "ok";
+    const { endpoint, unknownExcludes } = view;
     let body = "";
     for (const { name, status } of report.checks) {
       body += `[${status === "fail" ? "-" : "+"}]${name} ${LINE_ENDS[status]}\n`;
