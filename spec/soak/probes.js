@@ -1,17 +1,15 @@
-// Bounded in probes and in time. It exits 1 if anything is wrong.
+// A million probes of one Handler whose checks misbehave, and the cost of more and more checks.
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import http from "node:http";
 import net from "node:net";
+import { cpuPerProbe, pairedRounds } from "../bench/probes.js";
+import { median, megabytes } from "../bench/tools.js";
 import { get } from "../support/http.js";
-import { freePort, until, worker } from "../support/processes.js";
-import { balancer, startLoad, startService } from "../support/rollout.js";
-import { cpuPerProbe, pairedRounds } from "./probes.js";
-import { median, megabytes } from "./tools.js";
+import { worker } from "../support/processes.js";
 
 const PROBES = 1_000_000;
 const WARM_UP_PROBES = 50_000;
-const RESTARTS = 20;
 const ALLOWED = {
   pass: ["ok"],
   fail: ["failed"],
@@ -19,8 +17,6 @@ const ALLOWED = {
   warn: ["degraded"],
   flap: ["ok", "failed"],
 };
-
-setTimeout(() => assert.fail("the soak ran for 20 minutes"), 20 * 60_000).unref();
 
 /** Each line must suit its check's kind, and the status must suit the lines. */
 function verifyRoot({ status, body }, excluded) {
@@ -39,7 +35,7 @@ async function hangUp(port) {
 }
 
 async function soakHandler() {
-  const server = await worker(new URL("soak-server.js", import.meta.url), {});
+  const server = await worker(new URL("probes-server.js", import.meta.url), {});
   const agent = new http.Agent({ keepAlive: true });
   const tally = { 200: 0, 500: 0, hangUps: 0 };
 
@@ -103,31 +99,7 @@ async function showLinearCost() {
   assert.ok(perCheck[2] / perCheck[0] < 2, "the cost grows faster than the number of checks");
 }
 
-async function rollRestarts() {
-  const start = (port) => startService({ port, drainDelayMs: 1000 });
-  const services = [await start(await freePort()), await start(await freePort())];
-  process.once("exit", () => services.map(({ child }) => child.kill("SIGKILL")));
-  const front = balancer(services.map(({ port }) => port)).listen(0, "127.0.0.1");
-  await once(front, "listening");
-  const load = startLoad(front.address().port, { clients: 50 });
-
-  for (let restart = 0; restart < RESTARTS; restart++) {
-    const index = restart % 2;
-    const { port, child } = services[index];
-    // Each instance must be carrying connections when its turn comes.
-    await until(() => load.tally.servers.has(`${child.pid}`));
-    assert.equal(await services[index].stop("SIGTERM"), 0);
-    services[index] = await start(port);
-    await until(() => front.ready().includes(port));
-  }
-
-  const { served, failures } = await load.stop();
-  await Promise.all(services.map((service) => service.stop()));
-  front.close();
-  console.log("Rolling restarts:", { restarts: RESTARTS, served, failed: failures.length });
-  assert.deepEqual(failures, []);
+export async function run() {
+  await soakHandler();
+  await showLinearCost();
 }
-
-await soakHandler();
-await showLinearCost();
-await rollRestarts();

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import http from "node:http";
 import { Handler } from "kube-healthz";
-import { heapAfterGc, serveParent } from "./tools.js";
+import { heapAfterGc, serveParent } from "../bench/tools.js";
 
 const problems = [];
 process.on("unhandledRejection", (error) => problems.push(`unhandled rejection: ${String(error)}`));

@@ -1,0 +1,90 @@
+// What the game day does to the estate. Each resolves once all is well again, and throws if a promise was broken.
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import { healthClient } from "../support/grpc.js";
+import { get } from "../support/http.js";
+import { until } from "../support/processes.js";
+
+const OUTAGE_MS = 4000;
+const PATIENCE_MS = 30_000;
+
+const order = (pod, action) => get(pod.container.ports.http, `/do/${action}`);
+const expectSoon = (condition, problem) => until(condition, PATIENCE_MS).catch(() => assert.fail(problem));
+const withdrawn = (pod) => expectSoon(() => !pod.isRouted, "a pod that cannot serve kept its traffic");
+const routed = (pod) => expectSoon(() => pod.isRouted, "a pod did not become ready again");
+
+/** As a Deployment does with a surge of one: it does not wait for an old pod to exit before it adds the next. */
+async function replacePods({ pods, addPod }, afterSignal) {
+  const exits = [];
+  for (const old of Array.from(pods)) {
+    await addPod();
+    exits.push(old.delete().then((exitCode) => ({ old, exitCode })));
+    await afterSignal?.(old);
+  }
+  const stops = await Promise.all(exits);
+  for (const { old } of stops) pods.delete(old);
+  return stops.flatMap(({ old, exitCode }) => [
+    ...(exitCode === 0 ? [] : [`a planned stop ended with ${exitCode}`]),
+    ...old.restarts.map((why) => `a restart for ${why}`),
+  ]);
+}
+
+async function restarted(pod, why) {
+  await expectSoon(() => pod.restarts.length > 0, "a dead process was left running");
+  assert.deepEqual(pod.restarts.splice(0), [why]);
+  await routed(pod);
+}
+
+/** Each is given the estate, one pod of it and the random numbers. It may resolve to a list of problems. */
+export const faults = {
+  rollout: (estate) => replacePods(estate),
+
+  "rollout with doubled signals": (estate, _pod, random) =>
+    replacePods(estate, async ({ container }) => {
+      await sleep(random() * 100);
+      container.child.kill("SIGTERM");
+    }),
+
+  async "database outage"({ stopDatabase, startDatabase }, pod) {
+    const gaugeIs = (value) => async () =>
+      (await get(pod.container.ports.http, "/metrics")).body.includes(
+        `kubernetes_healthcheck{name="db",type="readyz"} ${value}`,
+      );
+    await stopDatabase();
+    await Promise.all([sleep(OUTAGE_MS), expectSoon(gaugeIs(0), "the metrics missed the outage")]);
+    await startDatabase();
+    await expectSoon(gaugeIs(1), "the check did not recover");
+  },
+
+  async "blocked loop"(_estate, pod) {
+    await order(pod, "block");
+    await withdrawn(pod);
+    await routed(pod);
+    // A restart that the block has earned would come only after the drain.
+    assert.equal(pod.container.failedProbe, undefined, "a process that was only busy is being restarted");
+  },
+
+  async "endless loop"(_estate, pod) {
+    const { container } = pod;
+    await order(pod, "spinForEver");
+    await restarted(pod, "liveness");
+    assert.match(container.output, /at spinForEver/, "the log does not say where the process was stuck");
+  },
+
+  async crash(_estate, pod) {
+    await order(pod, "crash");
+    await restarted(pod, "exit 1");
+  },
+
+  async pause(_estate, pod) {
+    const client = healthClient(pod.container.ports.grpc);
+    await order(pod, "pause");
+    await withdrawn(pod);
+    assert.deepEqual([await client.check(), await client.check("liveness")], ["NOT_SERVING", "SERVING"]);
+    client.close();
+    // Longer than three liveness probes.
+    await sleep(1000);
+    await order(pod, "resume");
+    await routed(pod);
+  },
+};
