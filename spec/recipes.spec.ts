@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { codeBlocks } from "./support/docs.js";
+import { codeBlocks, recipe } from "./support/docs.js";
 import { freePort, get, script, statusOf, until } from "./support/index.js";
 
 const NEST_MODULE = `import { Controller, Get, Module } from "@nestjs/common";
@@ -34,3 +34,30 @@ test.each(codeBlocks("docs/servers.md", "ts"))(
     expect(requestsLogged).toEqual(heading === "pino-http" ? ["/"] : []);
   },
 );
+
+test("the OpenTelemetry recipe reports states and calls, and a collection runs no check", async () => {
+  const program = script(`import { metrics as api } from "@opentelemetry/api";
+    import { MeterProvider, MetricReader } from "@opentelemetry/sdk-metrics";
+    import { createHealth } from "kube-healthz";
+    const reader = new (class extends MetricReader {})();
+    api.setGlobalMeterProvider(new MeterProvider({ readers: [reader] }));
+    let calls = 0;
+    const health = createHealth({ logger: false, readiness: { db: () => ++calls === 1 } });
+    ${recipe("docs/metrics.md", "OpenTelemetry")}
+    await health.readiness.run();
+    await health.readiness.run();
+    await reader.collect();
+    const [{ metrics: collected }] = (await reader.collect()).resourceMetrics.scopeMetrics;
+    const ofDb = ({ dataPoints }) => dataPoints.filter(({ attributes }) => attributes.name === "db");
+    console.log(JSON.stringify({ calls, points: collected.map(ofDb) }));`);
+  expect([await program.exited, ...program.logs()]).toMatchObject([
+    0,
+    {
+      calls: 2,
+      points: [
+        [{ attributes: { type: "readyz" }, value: 0 }],
+        [true, false].map((passed) => ({ attributes: { passed }, value: { count: 1 } })),
+      ],
+    },
+  ]);
+});

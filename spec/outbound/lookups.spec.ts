@@ -27,11 +27,10 @@ function resolver(answer = async (_name) => "127.0.0.1") {
   };
   const real = dns.lookup;
   vi.spyOn(dns.promises, "lookup").mockImplementation(resolve);
-  vi.spyOn(dns, "lookup").mockImplementation((name, options, done) =>
-    name.endsWith(".test")
-      ? resolve(name).then((found) => done(null, found), done)
-      : real(name, options, done),
-  );
+  vi.spyOn(dns, "lookup").mockImplementation((name, options, done) => {
+    if (name.endsWith(".test")) void resolve(name).then((found) => done(null, found), done);
+    else real(name, options, done);
+  });
   onTestFinished(async () => {
     release.resolve("127.0.0.1");
     await until(() => state.running === 0);

@@ -15,21 +15,24 @@ beforeAll(() => {
 });
 afterAll(folder.remove);
 
-const REPLY = "[+]memory ok\n[+]shutdown ok\nreadyz check passed\n";
+const REPLY = "[+]memory ok\n[+]shutdown ok\nreadyz check passed\n".repeat(2);
 
-/** The body of an async function that serves one probe, shuts down, and returns the reply. */
+/** The body of an async function that probes the server and the watchdog, shuts down, and returns the replies. */
 const probeOnce = (load, server) => `
   const { createHealth } = ${load}("kube-healthz");
   const { memoryCheck } = ${load}("kube-healthz/checks");
   ${load}("kube-healthz/eureka");
   ${load}("kube-healthz/prober");
+  const { startWatchdog } = ${load}("kube-healthz/watchdog");
   const health = createHealth({ readiness: { memory: memoryCheck({ maxRssRatio: 1 }) } });
   const server = ${server}.listen(0, "127.0.0.1");
   const { shutdown } = health.gracefulShutdown(server);
   await new Promise((resolve) => server.once("listening", resolve));
-  const reply = await (await fetch("http://127.0.0.1:" + server.address().port + "/readyz?verbose")).text();
-  await shutdown();
-  return reply;`;
+  const watchdog = await startWatchdog(health, { port: 0, host: "127.0.0.1" });
+  const probe = async (port) => (await fetch("http://127.0.0.1:" + port + "/readyz?verbose")).text();
+  const replies = await probe(server.address().port) + await probe(watchdog.port);
+  await Promise.all([shutdown(), watchdog.close()]);
+  return replies;`;
 
 const BARE_SERVER = 'process.getBuiltinModule("http").createServer(health.middleware())';
 const programs = (server) => ({
@@ -58,9 +61,42 @@ test("ESM, CommonJS and the command work with no optional peer", () => {
   );
   expectProbesAnswered(exec);
   expect(exec("node_modules/.bin/kube-healthz", "--help")).toContain("Usage: kube-healthz probe URL");
+  // The manual gives this path for distroless images.
+  expect(exec(process.execPath, "node_modules/kube-healthz/dist/esm/cli.js", "--help")).toContain("Usage:");
   expect(
-    ["express", "prom-client"].filter((peer) => existsSync(join(folder.path, "bare/node_modules", peer))),
+    ["express", "grpc-health-check", "prom-client"].filter((peer) =>
+      existsSync(join(folder.path, "bare/node_modules", peer)),
+    ),
   ).toEqual([]);
+
+  for (const [entry, peer] of Object.entries({ grpc: "grpc-health-check", prometheus: "prom-client" })) {
+    for (const load of ["import", "require"]) {
+      expect(() => exec(process.execPath, "-e", `${load}("kube-healthz/${entry}")`)).toThrow(
+        new RegExp(`Cannot find (package|module) '${peer}'`),
+      );
+    }
+  }
+});
+
+test("gRPC health works from ESM and CommonJS", () => {
+  const source = (load) => `(async () => {
+    const grpc = ${load}("@grpc/grpc-js");
+    const { service } = ${load}("grpc-health-check");
+    const { createHealth } = ${load}("kube-healthz");
+    const { addHealthService } = ${load}("kube-healthz/grpc");
+    const server = new grpc.Server();
+    addHealthService(server, createHealth());
+    server.bindAsync("127.0.0.1:0", grpc.ServerCredentials.createInsecure(), (_error, port) => {
+      const Client = grpc.makeGenericClientConstructor(service, "Health");
+      new Client("127.0.0.1:" + port, grpc.credentials.createInsecure()).Check({}, (error, reply) => {
+        console.log(error ?? reply.status);
+        server.forceShutdown();
+      });
+    });
+  })();`;
+  const files = { "main.mjs": source("await import"), "main.cjs": source("require") };
+  const exec = project("grpc", [tarball, "@grpc/grpc-js@1", "grpc-health-check@2"], files);
+  expect(Object.keys(files).map((file) => exec(process.execPath, file))).toEqual(["SERVING\n", "SERVING\n"]);
 });
 
 test.each([4, 5])("Express %i", (major) => {
@@ -87,7 +123,10 @@ test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and Common
     import { type Checker, createHealth, Handler } from "kube-healthz";
     import { httpCheck } from "kube-healthz/checks";
     import { EurekaClient, EurekaHealthCheckHandler } from "kube-healthz/eureka";
+    import { addHealthService } from "kube-healthz/grpc";
     import { HttpProber } from "kube-healthz/prober";
+    import { startWatchdog } from "kube-healthz/watchdog";
+    import { Server } from "@grpc/grpc-js";
     import { registerMetrics } from "kube-healthz/prometheus";
     const api: Checker = httpCheck("http://api/");
     const upstreams = new HttpProber({ targets: [], path: "/" }).checker();
@@ -95,6 +134,8 @@ test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and Common
     const eureka = new EurekaClient({ serviceUrls: [], instance: { app: "a", port: 1 }, health: new EurekaHealthCheckHandler(health.readiness) });
     health.gracefulShutdown(express().use(health.middleware()).listen(1), { onDrain: [() => eureka.stop()] });
     registerMetrics(health, { registry: new Registry() });
+    addHealthService(new Server(), health, { services: { orders: health.readiness } });
+    void startWatchdog(health, { port: 9000 }).then(({ close }) => close());
     // @ts-expect-error A promise is not a check.
     new Handler({ checks: { db: Promise.resolve() } });`;
   const packages = [
@@ -104,6 +145,7 @@ test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and Common
     "express@5",
     "@types/express@5",
     "prom-client@15",
+    "@grpc/grpc-js@1",
   ];
   const exec = project(`typescript${major}`, packages, { "a.mts": source, "b.cts": source });
   for (const module of ["nodenext", "node16"]) {

@@ -21,7 +21,7 @@ const GIVENS = `
   import { setTimeout as sleep } from "node:timers/promises";
   import { createHealth } from "kube-healthz";
   const [port, host] = [Number(process.env.PORT), "127.0.0.1"];
-  const { key, cert } = ${JSON.stringify({ key: `${tls.key}`, cert: `${tls.cert}` })};
+  const { key, cert } = ${JSON.stringify({ key: tls.key.toString(), cert: tls.cert.toString() })};
   const doWork = () => sleep(Math.random() * 20, process.env.PORT);
   const real = createHealth();
   const timings = { drainDelayMs: 1000, idleGraceMs: 1000, timeoutMs: 600_000 };

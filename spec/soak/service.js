@@ -61,7 +61,7 @@ const app = express()
   .post("/work", async (_req, res) => res.send(await work()))
   .get("/metrics", async (_req, res) => res.send(await register.metrics()))
   .get("/heap", (_req, res) => res.json(heapAfterGc()))
-  .get("/do/:action", (req, res) => res.end(() => setTimeout(misbehave[req.params.action], 10)));
+  .get("/do/:action", (req, res) => res.end(() => setTimeout(() => misbehave[req.params.action](), 10)));
 const server = Object.assign(app.listen(0, host), { keepAliveTimeout: 60_000 });
 const listening = once(server, "listening");
 

@@ -3,13 +3,14 @@ import { promisify } from "node:util";
 import grpc from "@grpc/grpc-js";
 import { service as healthDefinition } from "grpc-health-check";
 
+const toBytes = (text) => Buffer.from(text);
 const method = (name, responseStream) => ({
   path: `/test.Work/${name}`,
   requestStream: false,
   responseStream,
-  requestSerialize: Buffer.from,
+  requestSerialize: toBytes,
   requestDeserialize: String,
-  responseSerialize: Buffer.from,
+  responseSerialize: toBytes,
   responseDeserialize: String,
 });
 

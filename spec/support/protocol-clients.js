@@ -39,7 +39,7 @@ export function webSocketClient(port) {
     const opening = new WebSocket(`ws://127.0.0.1:${port}`).on("error", () => {});
     await once(opening, "open");
     closeCode = undefined;
-    opening.on("message", (bytes) => wake(String(bytes)));
+    opening.on("message", (bytes) => wake(new TextDecoder().decode(bytes)));
     return opening.on("close", (code) => {
       closeCode = code;
       wake();
