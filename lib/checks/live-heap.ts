@@ -5,16 +5,25 @@ import { settlesWithin } from "../support/abort.js";
 const MAX_WAIT_MS = 250;
 // The rest between two collections, as a multiple of how long the first took.
 const REST_FACTOR = 4;
+// The rest ends early once this share of the free room has been filled, or a fast leak would win the race.
+const ROOM_SHARE = 0.25;
 
 /** How much of the heap a collection would keep. V8 finds that out in small steps, beside the service's work. */
 export class LiveHeap {
+  readonly #limit: number;
   #bytes = 0;
   #measuring: Promise<void> | undefined;
   #restsUntil = 0;
+  #restsBelowBytes = 0;
+
+  constructor(limit: number) {
+    this.#limit = limit;
+  }
 
   /** The latest measurement. One of a large heap outlasts a probe, and then the next probe gets it. */
-  async bytes(): Promise<number> {
-    if (performance.now() >= this.#restsUntil) this.#measuring ??= this.#measure();
+  async bytes(usedBytes: number): Promise<number> {
+    const isResting = performance.now() < this.#restsUntil && usedBytes < this.#restsBelowBytes;
+    if (!isResting) this.#measuring ??= this.#measure();
     if (this.#measuring) await settlesWithin(MAX_WAIT_MS, this.#measuring);
     return this.#bytes;
   }
@@ -32,6 +41,7 @@ export class LiveHeap {
     );
     this.#bytes = Math.min(measured, getHeapStatistics().used_heap_size);
     this.#restsUntil = performance.now() + (performance.now() - startedAt) * REST_FACTOR;
+    this.#restsBelowBytes = this.#bytes + (this.#limit - this.#bytes) * ROOM_SHARE;
     this.#measuring = undefined;
   }
 }

@@ -30,7 +30,7 @@ const optionsRule = shape({
 export function memoryCheck(options?: MemoryCheckOptions): Checker {
   const { maxHeapRatio, maxRssRatio, memoryLimitBytes } = optionsRule(options, "memoryCheck options");
   const heapLimit = oldGenerationLimit();
-  const liveHeap = new LiveHeap();
+  const liveHeap = new LiveHeap(heapLimit);
   return () => {
     const rss = process.memoryUsage.rss();
     // Read each time, as a pod can be resized in place.
@@ -39,9 +39,10 @@ export function memoryCheck(options?: MemoryCheckOptions): Checker {
     if (!memoryLimitBytes && limit && rss > limit * maxRssRatio) limit = hardMemoryLimit(limit);
     if (limit) requireRoom("RSS", rss, limit, maxRssRatio);
 
-    if (getHeapStatistics().used_heap_size <= heapLimit * maxHeapRatio) return liveHeap.forget();
+    const used = getHeapStatistics().used_heap_size;
+    if (used <= heapLimit * maxHeapRatio) return liveHeap.forget();
     // Much of that may be garbage.
-    return liveHeap.bytes().then((live) => requireRoom("heap", live, heapLimit, maxHeapRatio));
+    return liveHeap.bytes(used).then((live) => requireRoom("heap", live, heapLimit, maxHeapRatio));
   };
 }
 

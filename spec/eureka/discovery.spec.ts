@@ -23,11 +23,11 @@ async function discover(fake, options = { app: "billing" }) {
 }
 
 /** Lets the fake clock run to the next refresh, and waits until that has ended. Gives the time that passed. */
-async function nextRefresh(fake) {
-  const [before, asked] = [performance.now(), fake.requests.length];
+async function nextRefresh() {
+  const [before, random] = [performance.now(), vi.spyOn(Math, "random").mockClear()];
   await vi.advanceTimersToNextTimerAsync();
-  do await sleep(10);
-  while (fake.requests.length === asked || fake.sockets.size > 0 || vi.getTimerCount() > 1);
+  // A refresh ends by drawing the jitter for the next.
+  while (random.mock.calls.length === 0) await sleep(5);
   return performance.now() - before;
 }
 
@@ -87,12 +87,12 @@ test("costs one request for each refresh, with jitter, whatever the traffic, and
   const gaps = [];
   for (let round = 0; round < 5; round++) {
     picks(1000);
-    gaps.push(await nextRefresh(fake));
+    gaps.push(await nextRefresh());
   }
   expect(fake.requests).toHaveLength(6);
   expect(gaps.every((gap) => gap >= 9000 && gap <= 11_000) && new Set(gaps).size > 1).toBe(true);
   fake.instances.clear();
-  await nextRefresh(fake);
+  await nextRefresh();
   expect(fake.requests).toHaveLength(8);
 });
 
@@ -104,7 +104,7 @@ test("keeps its list through an outage, and believes an empty registry only afte
   const { discovery, urls, lines } = await discover(fake, { app: "billing", refreshMs: 40_000 });
   const countsAfter = async (refreshes) => {
     const counts = [];
-    while (counts.length < refreshes) counts.push(await nextRefresh(fake).then(() => urls().length));
+    while (counts.length < refreshes) counts.push(await nextRefresh().then(() => urls().length));
     return counts;
   };
   fake.intercept = (_request, res) => res.writeHead(503).end();
