@@ -9,6 +9,8 @@ import { faults } from "./faults.js";
 
 const SURVIVABLE = ["database outage", "blocked loop", "pause"];
 const ROLLOUTS_PER_FAULT = 25;
+// Compiled code adds about 2 MB to a new process's heap, and has levelled off after this many rounds.
+const WARM_UP_ROUNDS = 3;
 const MAX_GROWTH_MB = 2;
 const SETTLE_MS = 300;
 
@@ -78,7 +80,7 @@ export async function run({ seed, rollouts, without }) {
         Number((await get(container.ports.http, "/heap")).body),
       ),
     );
-  await play(SURVIVABLE);
+  for (let round = 0; round < WARM_UP_ROUNDS; round++) await play(SURVIVABLE);
   const warm = await heaps();
   for (let round = 0; round < rounds; round++) await play(SURVIVABLE);
   const growthMb = (await heaps()).map((bytes, index) => megabytes(bytes - warm[index]));
