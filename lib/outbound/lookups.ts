@@ -78,7 +78,7 @@ export async function answersSoon({ pending }: Name): Promise<boolean> {
 }
 
 /** Waits briefly if the name has an address to fall back on, and otherwise until its lookup ends. */
-export async function addressesOf(hostname: string): Promise<LookupAddress[]> {
+async function addressesOf(hostname: string): Promise<LookupAddress[]> {
   const name = lookUp(hostname);
   await (name.addresses ? answersSoon(name) : name.pending?.done);
   if (name.addresses) return name.addresses;
