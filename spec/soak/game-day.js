@@ -9,7 +9,7 @@ import { faults } from "./faults.js";
 
 const SURVIVABLE = ["database outage", "blocked loop", "pause"];
 const ROLLOUTS_PER_FAULT = 25;
-// Compiled code adds about 2 MB to a new process's heap, and has levelled off after this many rounds.
+// Compiled code adds about 2 MB to a new process's heap, usually within this many rounds.
 const WARM_UP_ROUNDS = 3;
 const MAX_GROWTH_MB = 2;
 const SETTLE_MS = 300;
