@@ -5,9 +5,9 @@ export const median = (values) => quantile(values, 0.5);
 export const quantile = (values, q) => values.toSorted((a, b) => a - b)[Math.round((values.length - 1) * q)];
 export const megabytes = (bytes) => Number((bytes / 2 ** 20).toFixed(2));
 
-export function shuffled(items) {
+export function shuffled(items, random = Math.random) {
   return items
-    .map((item) => [Math.random(), item])
+    .map((item) => [random(), item])
     .sort(([a], [b]) => a - b)
     .map(([, item]) => item);
 }

@@ -9,9 +9,9 @@ import { eurekaClient } from "../support/eureka-client.js";
 import { fakeEureka } from "../support/fake-eureka.js";
 import { blockEventLoop, serve, tls, until } from "../support/index.js";
 import { startProber } from "../support/prober.js";
+import { ok } from "../support/shutdown.js";
 
 const host = "127.0.0.1";
-const ok = (_req, res) => res.end();
 
 describe("agent", () => {
   test("brings a private authority and a client certificate", async () => {

@@ -7,8 +7,8 @@ import { eurekaClient } from "../support/eureka-client.js";
 import { fakeEureka } from "../support/fake-eureka.js";
 import { deferred, serve, sleep, times, until } from "../support/index.js";
 import { startProber } from "../support/prober.js";
+import { ok } from "../support/shutdown.js";
 
-const ok = (_req, res) => res.end();
 const failure = (code) => Promise.reject(Object.assign(new Error(`getaddrinfo ${code}`), { code }));
 
 // The process remembers names, so each test takes new ones.

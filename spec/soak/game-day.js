@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { megabytes } from "../bench/tools.js";
+import { megabytes, shuffled } from "../bench/tools.js";
 import { get } from "../support/http.js";
 import { startEstate } from "./estate.js";
 import { faults } from "./faults.js";
@@ -24,10 +24,7 @@ function plan(rollouts, rounds, random) {
     index % 3 === 1 ? "rollout with doubled signals" : "rollout",
   );
   for (let round = 0; round < rounds; round++) steps.push(...SURVIVABLE, "endless loop", "crash");
-  return steps
-    .map((name) => ({ name, rank: random() }))
-    .sort((a, b) => a.rank - b.rank)
-    .map(({ name }) => name);
+  return shuffled(steps, random);
 }
 
 /** Applies one fault, and judges what the clients and the kubelet saw meanwhile. */
