@@ -3,9 +3,7 @@ import { rmSync, writeFileSync } from "node:fs";
 import { buildSync } from "esbuild";
 
 const FOLDERS = ["checks", "eureka", "grpc", "prober", "prometheus", "watchdog"];
-const entryPoints = ["index", "register", ...FOLDERS.map((folder) => `${folder}/index`)].map(
-  (name) => `lib/${name}.ts`,
-);
+const entryPoints = ["index", ...FOLDERS.map((folder) => `${folder}/index`)].map((name) => `lib/${name}.ts`);
 
 // Not minified: users read our frames in their stacks.
 const common = {
@@ -29,21 +27,24 @@ writeFileSync(
   `// Made by lib/build.js from worker/main.ts.\nexport const WORKER_SOURCE: string = ${JSON.stringify(worker.text)};\n`,
 );
 
-buildSync({ ...common, entryPoints, format: "esm", outbase: "lib", outdir: "dist/esm" });
-
-buildSync({
-  ...common,
-  entryPoints,
-  format: "cjs",
-  outbase: "lib",
-  outdir: "dist/cjs",
-  // Jest's CommonJS has no `import()`, so pino must be loaded with `require`.
-  supported: { "dynamic-import": false },
-  // esbuild exports through getters, which `jest.spyOn` cannot replace.
-  footer: {
-    js: 'module.exports = Object.defineProperty({ ...module.exports }, "__esModule", { value: true });',
+const formats = {
+  esm: { define: { OWN_FILE: "import.meta.filename" } },
+  cjs: {
+    define: { OWN_FILE: "__filename" },
+    // Jest's CommonJS has no `import()`, so pino must be loaded with `require`.
+    supported: { "dynamic-import": false },
+    // esbuild exports through getters, which `jest.spyOn` cannot replace.
+    footer: {
+      js: 'module.exports = Object.defineProperty({ ...module.exports }, "__esModule", { value: true });',
+    },
   },
-});
+};
+for (const [format, settings] of Object.entries(formats)) {
+  const options = { ...common, ...settings, format, outbase: "lib", outdir: `dist/${format}` };
+  buildSync({ ...options, entryPoints });
+  // The flag uses the main bundle, so that its handlers are of the same classes.
+  buildSync({ ...options, entryPoints: ["lib/register.ts"], external: ["./index.js"] });
+}
 writeFileSync("dist/cjs/package.json", JSON.stringify({ type: "commonjs", sideEffects: ["./register.js"] }));
 
 buildSync({

@@ -1,23 +1,24 @@
-import { CheckSet } from "./engine/check-set.js";
+import { CheckSet, type CheckSetSettings } from "./engine/check-set.js";
 import { checksRule } from "./engine/definition.js";
-import { Readiness } from "./engine/readiness.js";
+import { isBuiltIn, Readiness, refuseBuiltIn } from "./engine/readiness.js";
+import { AS_FLAG, type FlagSettings } from "./flag/types.js";
 import { Handler, sharedRules } from "./handler.js";
 import type { Health, HealthOptions } from "./health-types.js";
 import { Endpoint } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
 import { nodeMiddleware } from "./serve/node-adapter.js";
-import { pathsRule, routesFor } from "./serve/paths.js";
+import { pathsInUse, pathsRule, routesFor } from "./serve/paths.js";
 import { ProbeServers } from "./serve/probe-servers.js";
-import { Ownership } from "./shutdown/owner.js";
-import { Shutdown } from "./shutdown/shutdown.js";
+import { HealthShutdown } from "./shutdown/health-shutdown.js";
+import { type Environment, readEnvironment, VARIABLES } from "./support/environment.js";
 import { describeError } from "./support/errors.js";
 import { Log } from "./support/log.js";
-import type { OrNestLogger } from "./support/loggers.js";
 import { optional, rule, shape } from "./support/options.js";
-import { isUnderKubernetes } from "./support/process.js";
+import { registrationsOf, sharedOn } from "./support/process.js";
 import { type TerminationLog, terminationLogAt } from "./support/termination-log.js";
 
 const GROUPS = ["liveness", "startup", "readiness"] as const;
+const NO_ENVIRONMENT: Environment = { paths: {}, unknownNames: [] };
 
 const fileOrFalse = rule<string | false>(
   "the path of a file, or false",
@@ -41,93 +42,67 @@ const optionsRule = shape({
  * app.use(health.middleware());
  * health.gracefulShutdown(app.listen(3000), { onClose: [() => pool.end()] });
  */
-export function createHealth(options?: OrNestLogger<HealthOptions>): Health {
-  return assemble(options, new Ownership(), false).health;
-}
-
-/**
- * The health of `kube-healthz/register`. `NODE_OPTIONS` also reaches npm, build steps and worker
- * threads, so it leaves signals alone and loads no logger until the process shows a server.
- * @internal
- */
-export function createWaitingHealth(): Health {
-  const ownership = new Ownership();
-  const { isMainThread } = process.getBuiltinModule("node:worker_threads");
-  if (isMainThread) ownership.claim("kube-healthz/register");
-  const { health, shutdown } = assemble(undefined, ownership, true);
-  if (isMainThread) shutdown.lookForServers();
-  return health;
-}
-
-function assemble(options: unknown, ownership: Ownership, hasLazyLog: boolean) {
+export function createHealth(options?: HealthOptions): Health {
   const given = optionsRule(options, "createHealth options");
-  Readiness.refuseReserved(given.readiness, "createHealth options.readiness");
+  const flag = (options as { [AS_FLAG]?: FlagSettings } | undefined)?.[AS_FLAG];
+  const environment = flag?.readsEnvironment === false ? NO_ENVIRONMENT : readEnvironment();
+  const paths = pathsInUse(given.paths, environment);
+  for (const name of given.readiness.keys()) refuseBuiltIn(name, "createHealth options.readiness");
 
-  const { timeoutMs, failureStatus, exposeErrors = false, info, paths } = given;
-  const log = new Log(given.logger, hasLazyLog);
-  const terminationPath = given.terminationLog ?? (isUnderKubernetes() && "/dev/termination-log");
+  // `NODE_OPTIONS` also reaches npm and build steps, so the flag loads no logger until it has something to say.
+  const log = new Log(given.logger, flag !== undefined);
+  const isInPod = environment.platform === "Kubernetes" || environment.platform === "Knative";
+  const terminationPath = given.terminationLog ?? (isInPod && "/dev/termination-log");
   const terminationLog = terminationPath ? terminationLogAt(terminationPath) : undefined;
-  let isShuttingDown = false;
-  const noteFailures = (group: string) =>
-    failuresAsCauses(group, () => (isShuttingDown ? undefined : terminationLog));
-  const readiness = new Readiness({ timeoutMs, log }, noteFailures("start-up"));
-  const endpointOf = (checks: CheckSet) => new Endpoint(checks, { failureStatus, exposeErrors, info });
-  const endpoints = {
-    liveness: endpointOf(
-      new CheckSet({ name: "healthz", timeoutMs, log, onFailure: noteFailures("liveness") }),
-    ),
-    readiness: endpointOf(readiness.checks),
-    startup: endpointOf(readiness.startupChecks),
-  };
-  const routes = routesFor(paths, endpoints, (name) => readiness.isBuiltIn(name));
-  // After everything that can throw, since adding a background check starts it.
-  for (const group of GROUPS) {
-    for (const [name, definition] of given[group]) endpoints[group].checks.add(name, definition);
-  }
+  const draining = new AbortController();
+  // Each of a service's workers may listen, so many listeners are no sign of a leak.
+  process.getBuiltinModule("node:events").setMaxListeners(Number.MAX_SAFE_INTEGER, draining.signal);
 
-  const probeServers = new ProbeServers(routes, log);
-  const stopBackgroundChecks = () => {
+  const { readiness, endpoints } = endpointsFor(given, log, () =>
+    draining.signal.aborted ? undefined : terminationLog,
+  );
+  const routes = routesFor(paths, endpoints, isBuiltIn);
+  const probeServers = new ProbeServers(routes, log, draining.signal);
+  const rest = () => {
     for (const group of GROUPS) endpoints[group].checks.close();
+    probeServers.unref();
   };
   const close = () => {
-    stopBackgroundChecks();
-    ownership.endUse((method) => method !== "gracefulShutdown");
+    rest();
     return probeServers.close();
   };
-  const probes = {
-    failReadiness() {
+  const shutdown = new HealthShutdown({
+    log,
+    terminationLog,
+    environment,
+    readiness,
+    isRegistered: () => registrationsOf(draining.signal).size > 0,
+    adopt: (server) => probeServers.adopt(server),
+    unadopt: () => probeServers.unadopt(),
+    beginDrain() {
+      if (draining.signal.aborted) return;
       terminationLog?.settle();
-      isShuttingDown = true;
       readiness.shutDown();
+      draining.abort();
     },
-    isProbeServer: (server: unknown) => probeServers.isOwn(server),
-    attach: (server: unknown) => probeServers.attach(server),
-    stopBackgroundChecks,
+    rest,
     close,
-  };
-  const shutdown = new Shutdown({ log, terminationLog, ownership, readiness, probes });
+  });
   readiness.onChange = () => shutdown.followReadiness();
 
-  const health: Health = {
+  if (flag?.children) shutdown.joinAsFlag(flag.children, () => greet(log, environment));
+  else if (!flag) greet(log, environment);
+
+  return {
     liveness: new Handler(endpoints.liveness),
     readiness: new Handler(endpoints.readiness),
     startup: new Handler(endpoints.startup),
     paths: structuredClone(paths),
     terminationLog: terminationPath,
-    middleware() {
-      ownership.use("middleware");
-      return nodeMiddleware(routes);
-    },
-    fetchHandler() {
-      ownership.use("fetchHandler");
-      return fetchHandler(routes);
-    },
-    listen(port, host) {
-      ownership.use("listen");
-      return probeServers.listen(port, host);
-    },
+    middleware: () => nodeMiddleware(routes),
+    fetchHandler: () => fetchHandler(routes),
+    listen: (port, host) => probeServers.listen(port, host),
     attach(server) {
-      ownership.use("attach");
       probeServers.attach(server);
       return server;
     },
@@ -137,22 +112,45 @@ function assemble(options: unknown, ownership: Ownership, hasLazyLog: boolean) {
     get paused() {
       return readiness.isPaused;
     },
-    gracefulShutdown: (servers, shutdownOptions) => shutdown.drain(servers, shutdownOptions),
+    gracefulShutdown: (servers, shutdownOptions) => shutdown.gracefulShutdown(servers, shutdownOptions),
     adopt: (adoptOptions) => shutdown.adopt(adoptOptions),
-    drainSignal: shutdown.drainSignal,
+    drainSignal: draining.signal,
     track: (work) => shutdown.track(work),
   };
-  return { health, shutdown };
 }
 
-/** Keeps each failing check of a group in the termination log, while `currentLog` gives one. */
-function failuresAsCauses(group: string, currentLog: () => TerminationLog | undefined) {
-  const causes = new Map<string, object>();
-  return (name: string, error: Error | undefined) => {
-    const log = currentLog();
-    const cause = causes.get(name) ?? {};
-    if (!log || !error) return log?.end(cause);
-    causes.set(name, cause);
-    log.begin(cause, `${group} check ${JSON.stringify(name)} failed: ${describeError(error)}`);
+/** `terminationLog` gives the log in which failing liveness and start-up checks are kept, for as long as there is one. */
+function endpointsFor(
+  given: ReturnType<typeof optionsRule>,
+  log: Log,
+  terminationLog: () => TerminationLog | undefined,
+) {
+  const { timeoutMs, failureStatus, exposeErrors = false, info } = given;
+  const asCause =
+    (group: string): NonNullable<CheckSetSettings["onFailure"]> =>
+    (check, error) => {
+      if (!error) return terminationLog()?.end(check);
+      const text = `${group} check ${JSON.stringify(check.name)} failed: ${describeError(error)}`;
+      terminationLog()?.begin(check, text);
+    };
+  const readiness = new Readiness({ timeoutMs, log }, asCause("start-up"));
+  const endpointOf = (checks: CheckSet) => new Endpoint(checks, { failureStatus, exposeErrors, info });
+  const endpoints = {
+    liveness: endpointOf(new CheckSet({ name: "healthz", timeoutMs, log, onFailure: asCause("liveness") })),
+    readiness: endpointOf(readiness.checks),
+    startup: endpointOf(readiness.startupChecks),
   };
+  for (const group of GROUPS)
+    for (const [name, definition] of given[group]) endpoints[group].checks.add(name, definition);
+  return { readiness, endpoints };
+}
+
+/** Loads the logger, and warns once in a process of each variable that is probably misspelt. */
+function greet(log: Log, { unknownNames }: Environment): void {
+  const told = sharedOn(process, "unknown-variables", () => new Set<string>());
+  log.load();
+  for (const variable of unknownNames.filter((name) => !told.has(name))) {
+    told.add(variable);
+    log.warn({ variable }, `an unknown variable is ignored; ours are ${VARIABLES.join(", ")}`);
+  }
 }

@@ -1,14 +1,13 @@
 import { CheckSet } from "./engine/check-set.js";
 import { checksRule, define } from "./engine/definition.js";
 import type { Check, HandlerEvents, Report } from "./engine/types.js";
-import { Endpoint, type ExposeErrors } from "./serve/endpoint.js";
+import { Endpoint, type ExposeErrors, isDeveloper } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
 import { mountedMiddleware, nodeMiddleware } from "./serve/node-adapter.js";
 import { pathRule, routeTo } from "./serve/routes.js";
 import type { FetchHandler, HandlerOptions, Middleware } from "./serve/types.js";
 import { ASKED_BY } from "./support/callers.js";
 import { Log, loggerRule } from "./support/log.js";
-import type { OrNestLogger } from "./support/loggers.js";
 import {
   integer,
   listOf,
@@ -57,10 +56,10 @@ export class Handler {
   readonly #endpoint: Endpoint;
   readonly #checks: CheckSet;
 
-  constructor(options?: OrNestLogger<HandlerOptions>);
+  constructor(options?: HandlerOptions);
   /** @internal `createHealth` builds its endpoints itself. */
   constructor(endpoint: Endpoint);
-  constructor(given?: OrNestLogger<HandlerOptions> | Endpoint) {
+  constructor(given?: HandlerOptions | Endpoint) {
     this.#endpoint = given instanceof Endpoint ? given : endpointFrom(given);
     this.#checks = this.#endpoint.checks;
   }
@@ -83,12 +82,14 @@ export class Handler {
 
   /** Safe while serving. Throws if the name is taken. */
   add(name: string, check: Check): this {
+    this.#checks.settings.guardName?.(name);
     this.#checks.add(name, define(name, check));
     return this;
   }
 
   /** Safe while serving. Returns whether there was such a check. */
   remove(name: string): boolean {
+    this.#checks.settings.guardName?.(name);
     return this.#checks.remove(name);
   }
 
@@ -138,7 +139,7 @@ export class Handler {
 
 function endpointFrom(options: unknown): Endpoint {
   const given = optionsRule(options, "Handler options");
-  const { name, timeoutMs, failureStatus, exposeErrors = true, info } = given;
+  const { name, timeoutMs, failureStatus, exposeErrors = isDeveloper, info } = given;
   const checks = new CheckSet({ name, timeoutMs, log: new Log(given.logger) });
   for (const [checkName, definition] of given.checks) checks.add(checkName, definition);
   return new Endpoint(checks, { failureStatus, exposeErrors, info });

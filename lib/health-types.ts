@@ -38,7 +38,7 @@ export interface Health {
   /** Serves the paths. Other URLs get 404. */
   fetchHandler(): FetchHandler;
   /** Serves the paths on a port of their own, by default on every interface. */
-  listen(port: number, host?: string): Promise<Server>;
+  listen(port: number | string, host?: string): Promise<Server>;
   /** Serves the paths on this server, ahead of its framework, auth, access log and tracing. */
   attach<S extends NetServer>(server: S): S;
   /** Stops the background checks and the servers from `listen`, and detaches from those of `attach`. */
@@ -53,7 +53,7 @@ export interface Health {
     options?: ShutdownOptions,
   ): ShutdownController;
   /**
-   * Attaches to every HTTP server of the process and drains it, in place of `attach` and `gracefulShutdown`.
+   * Serves the probes on every HTTP server of the process and drains it, in place of `attach` and `gracefulShutdown`.
    * The process's other listeners, such as a framework's, get the signal once the traffic has gone.
    */
   adopt(options?: AdoptOptions): ShutdownController;

@@ -8,12 +8,19 @@ export type {
   CheckPolicy,
   CheckResult,
   Checks,
+  HandlerEvents,
   Report,
   Status,
 } from "./engine/types.js";
 export { type Verdict, verdict } from "./engine/verdict.js";
 export { Handler } from "./handler.js";
 export type { Health, HealthOptions } from "./health-types.js";
-export type { FetchHandler, HandlerOptions, Middleware } from "./serve/types.js";
-export type { ShutdownController, ShutdownHook, ShutdownOptions } from "./shutdown/types.js";
-export type { Logger } from "./support/loggers.js";
+export type { FetchHandler, HandlerOptions, Middleware, ServiceInfo } from "./serve/types.js";
+export type {
+  AdoptOptions,
+  DrainableServer,
+  ShutdownController,
+  ShutdownHook,
+  ShutdownOptions,
+} from "./shutdown/types.js";
+export type { Logger, NestLogger } from "./support/loggers.js";

@@ -1,95 +1,221 @@
-import type { ServerResponse } from "node:http";
+import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import type { Open, Surroundings } from "./drain.js";
-import { closeGently, sayClose } from "./last-response.js";
+import { closeInstead, dropLaterWrites, sayClose } from "../patches/replies.js";
+import { isProbe } from "../support/callers.js";
+import type { ServerState } from "./server-state.js";
+import { CLOSING, deliveredBy, IDLE, type Unfinished } from "./unfinished.js";
+import { Upgrade } from "./upgrade.js";
 
-/** What the drain knows of one HTTP/1 connection. */
+const SILENCE_MS = 1000;
+// Node keeps each request that we refuse in memory, until the connection closes.
+const MAX_REFUSED = 100;
+const EVENT_STREAM = /^content-type:\s*text\/event-stream/im;
+
+/** One HTTP/1 connection: what it is doing, and how to end it without failing a request. */
 export class Connection {
-  /** Whether it has carried a request. Only the first makes a new caller. */
-  hasCalled = false;
-  isUpgraded = false;
-
   readonly #socket: Socket;
-  /** Oldest first. There are several only if the client pipelines. */
-  readonly #unfinished: ServerResponse[] = [];
+  readonly #server: ServerState;
+  /** The responses that have not finished, oldest first. There are several only if the client pipelines. */
+  readonly #responses: ServerResponse[] = [];
+  /** "leaving": the next reply will be the last. "last reply": no further request may run. */
+  #phase: "open" | "leaving" | "last reply" | "closing" = "open";
+  #upgrade: Upgrade | undefined;
+  /** A request that was answered before its body was all in. */
+  #upload: { readonly request: IncomingMessage; readonly isWanted: boolean } | undefined;
   #busySince = 0;
   #bytesReadWhenIdle = 0;
-  #isLeaving = false;
-  #hasLastResponse = false;
+  #bytesWrittenWhenIdle: number;
+  #deliveredBy = 0;
+  #hasEndedStream = false;
+  #refused = 0;
   #graceMs: number | undefined;
-  #graceTimer: NodeJS.Timeout | undefined;
+  #timer: NodeJS.Timeout | undefined;
 
-  constructor(socket: Socket, { onHangUp, shedding }: Surroundings) {
+  constructor(socket: Socket, server: ServerState) {
     this.#socket = socket;
-    socket.once("close", () => {
-      clearTimeout(this.#graceTimer);
-      for (const response of this.#unfinished) if (!response.writableEnded) onHangUp(response);
-    });
-    shedding.opened(socket, () => {
-      this.#isLeaving = true;
-      this.askToClose();
-    });
+    this.#server = server;
+    this.#bytesWrittenWhenIdle = socket.bytesWritten;
+    server.shedding.opened(socket, () => this.leave());
   }
 
-  /** Whether a response has been told to close the connection. A request behind it could never be answered. */
-  get hasLastResponse(): boolean {
-    return this.#hasLastResponse;
+  /** Bytes with no response to them are a request that is still arriving. */
+  get isIdle(): boolean {
+    return this.#responses.length === 0 && this.#socket.bytesRead === this.#bytesReadWhenIdle;
   }
 
-  /** Bytes with no response to them are a request still arriving, or an upgraded protocol. */
-  get #isIdle(): boolean {
-    return this.#unfinished.length === 0 && this.#socket.bytesRead === this.#bytesReadWhenIdle;
+  /** Whether a slow caller may still be reading a large reply. */
+  get isDelivering(): boolean {
+    return performance.now() < this.#deliveredBy;
   }
 
-  isServing(response: ServerResponse): boolean {
-    return this.#unfinished.includes(response);
+  get isUpgraded(): boolean {
+    return this.#upgrade !== undefined;
   }
 
-  serve(response: ServerResponse): void {
-    if (this.#unfinished.push(response) === 1) this.#busySince = performance.now();
-    response.on("finish", this.#onFinish);
-    if (this.#isLeaving) this.askToClose();
+  /** Returns whether the request may run. One behind a last reply could never be answered. */
+  started(response: ServerResponse): boolean {
+    const { phase, shedding, callers } = this.#server;
+    if (this.#responses.at(-1) === response) return true;
+    if (this.#phase === "last reply" || this.#phase === "closing") {
+      if (++this.#refused > MAX_REFUSED) this.#socket.destroy();
+      return false;
+    }
+    if (this.#responses.push(response) === 1) this.#busySince = performance.now();
+    if (phase === "delay") callers.arrived(response.req, response);
+    if (phase !== "serving" || this.#phase === "leaving" || shedding.whom === "everyone") this.askToClose();
+    else if (shedding.whom === "failed") this.#closeIfOnlyFailed(response);
+    return true;
+  }
+
+  finished(response: ServerResponse): void {
+    if (this.#responses[0] !== response) return;
+    this.#responses.shift();
+    const { bytesWritten } = this.#socket;
+    const by = deliveredBy(bytesWritten - this.#bytesWrittenWhenIdle);
+    this.#bytesWrittenWhenIdle = bytesWritten;
+    if (by > this.#deliveredBy) {
+      this.#deliveredBy = by;
+      closeInstead(this.#socket, () => this.#letCallerClose());
+    }
+    if (response.req.complete) this.#becomeIdle();
+    else this.#awaitUpload(response.req);
+  }
+
+  upgraded(request: IncomingMessage): void {
+    this.#upgrade = new Upgrade(request);
+    if (this.#server.phase === "delay") this.#server.callers.arrived(request);
+  }
+
+  closed(): void {
+    clearTimeout(this.#timer);
+    for (const response of this.#responses)
+      if (!response.writableEnded && !isEventStream(response)) this.#server.callerHungUp(response);
+  }
+
+  /** Node would destroy a connection that has been idle for `keepAliveTimeout`. Returns whether we close it instead. */
+  timedOut(): boolean {
+    if (!this.isIdle || !this.isDelivering) return false;
+    this.#letCallerClose();
+    return true;
+  }
+
+  /** The reply in progress, or else the next one, is the last. */
+  leave(): void {
+    if (this.#phase === "open") this.#phase = "leaving";
+    this.askToClose();
   }
 
   /** Lets the client close first. If we closed, it might be writing its next request at that moment. */
   askToClose(): void {
-    const newest = this.#unfinished.at(-1);
-    if (!newest || newest.headersSent || this.#hasLastResponse) return;
-    this.#hasLastResponse = true;
+    const newest = this.#responses.at(-1);
+    if (!newest || newest.headersSent || this.#phase === "last reply") return;
+    this.#takeNoMoreRequests();
     sayClose(newest);
-    closeGently(this.#socket, newest.req);
   }
 
   /** The grace starts anew after a response, which may have promised keep-alive before the drain began. */
   closeWhenIdle(graceMs: number): void {
     this.#graceMs = graceMs;
-    clearTimeout(this.#graceTimer);
+    if (this.#phase === "closing" || this.#socket.destroyed) return;
+    const close = () => this.isIdle && !this.#upgrade && !this.timedOut() && this.#destroyUnlessClosing();
+    clearTimeout(this.#timer);
     // The immediate lets Node read a request that is already waiting on the socket.
-    const close = () => setImmediate(() => this.#isIdle && !this.#hasLastResponse && this.#socket.destroy());
-    if (!this.#socket.destroyed) this.#graceTimer = setTimeout(close, graceMs);
+    this.#timer = setTimeout(() => setImmediate(close), graceMs).unref();
   }
 
-  count(open: Open): void {
-    if (this.#socket.destroyed) return;
-    open.requests += this.#unfinished.length;
-    for (const { req } of this.#unfinished) open.visits.push({ visit: req, since: this.#busySince });
-    // One that has had its last response has nothing more to lose.
-    if (this.#unfinished.length > 0 || this.#socket.writableEnded) return;
-    if (this.#isIdle) open.idle++;
-    else open[this.isUpgraded ? "upgraded" : "others"]++;
+  list(into: Unfinished[]): void {
+    const since = this.#busySince;
+    if (this.#socket.destroyed) into.push(CLOSING);
+    else if (this.#upgrade) into.push(this.#upgrade.unfinished);
+    else if (this.#responses.length > 0) into.push(...this.#responses.map((each) => this.#describe(each)));
+    else if (this.#upload?.isWanted) into.push({ kind: "request", visit: this.#upload.request, since });
+    else if (this.#phase === "closing" || this.#socket.writableEnded) into.push(CLOSING);
+    else into.push(this.isIdle ? IDLE : { kind: "connection" });
   }
 
-  // Responses finish in order. One listener for them all spares each request a closure.
-  readonly #onFinish = (): void => {
-    const request = this.#unfinished.shift()?.req;
-    // A reply can go out before the request's body is all in.
-    if (request?.complete === false) request.once("end", this.#becomeIdle);
-    else this.#becomeIdle();
-  };
+  #describe(response: ServerResponse): Unfinished {
+    const [visit, since] = [response.req, this.#busySince];
+    if (!isEventStream(response))
+      return {
+        kind: "request",
+        visit,
+        since,
+        mayBeLongPoll: visit.method === "GET" && !response.headersSent,
+      };
+    if (response.writableEnded || this.#hasEndedStream) return CLOSING;
+    const end = () => {
+      this.#hasEndedStream = true;
+      // Or the EventSource would come back over this very connection.
+      this.#graceMs = 0;
+      this.#takeNoMoreRequests();
+      response.end();
+      dropLaterWrites(response);
+    };
+    return { kind: "eventStream", visit, since, end };
+  }
 
-  readonly #becomeIdle = (): void => {
-    if (this.#unfinished.length > 0) return;
-    this.#bytesReadWhenIdle = this.#socket.bytesRead;
-    if (this.#graceMs !== undefined) this.closeWhenIdle(this.#graceMs);
-  };
+  #closeIfOnlyFailed(response: ServerResponse): void {
+    sayClose(response, (status) => {
+      const isLast =
+        !isProbe(response.req) &&
+        this.#server.shedding.countReply(this, status >= 500) &&
+        this.#responses.at(-1) === response;
+      if (isLast) this.#takeNoMoreRequests();
+      return isLast;
+    });
+  }
+
+  #takeNoMoreRequests(): void {
+    this.#phase = "last reply";
+    closeInstead(this.#socket, () => this.#letCallerClose());
+  }
+
+  #awaitUpload(request: IncomingMessage): void {
+    // Node discards a body that nobody has begun to read.
+    this.#upload = { request, isWanted: request.readableFlowing !== null };
+    request.once("end", () => {
+      this.#upload = undefined;
+      if (this.#phase === "closing") this.#socket.end();
+      this.#becomeIdle();
+    });
+  }
+
+  #becomeIdle(): void {
+    if (this.#responses.length === 0) {
+      this.#bytesReadWhenIdle = this.#socket.bytesRead;
+      if (this.#graceMs !== undefined) this.closeWhenIdle(this.#graceMs);
+    }
+    if (this.#server.observers.size > 0) this.#server.changed();
+  }
+
+  #destroyUnlessClosing(): void {
+    if (this.#phase !== "closing") this.#socket.destroy();
+  }
+
+  /**
+   * Closes our half, and waits for the caller to close its own. If we closed both while it was still sending,
+   * the kernel would reset the connection, and the caller might never read its reply.
+   */
+  #letCallerClose(): void {
+    if (this.#phase === "closing") return;
+    this.#phase = "closing";
+    const socket = this.#socket;
+    let { bytesRead } = socket;
+    const destroyIfSilent = () => {
+      const awaitsUpload = this.#upload && (this.#upload.isWanted || this.#server.phase !== "closed");
+      const isSilent = socket.bytesRead === bytesRead;
+      if (isSilent && !awaitsUpload && !this.isDelivering) socket.destroy();
+      bytesRead = socket.bytesRead;
+    };
+    clearTimeout(this.#timer);
+    socket.setTimeout(0);
+    // The immediate lets Node read what has arrived, in case the event loop was blocked.
+    this.#timer = setInterval(() => setImmediate(destroyIfSilent), SILENCE_MS).unref();
+    if (!this.#upload) socket.end();
+  }
+}
+
+/** Reads Node's private copy of the head, since `getHeader` misses the headers that were given to `writeHead`. */
+function isEventStream(response: ServerResponse & { _header?: string | null }): boolean {
+  return response.req.method === "GET" && EVENT_STREAM.test(response._header ?? "");
 }

@@ -1,7 +1,9 @@
 import type { EventEmitter } from "node:events";
 import type { IncomingMessage } from "node:http";
-import { listenFirst } from "../support/intercept.js";
-import type { Drain, Surroundings } from "./drain.js";
+import { listenFirst } from "../support/listen.js";
+import { RecentCallers } from "./callers.js";
+import type { ProtocolServer } from "./protocol-server.js";
+import { CLOSE_REPLY_WAIT_MS } from "./upgrade.js";
 
 interface WsClient {
   readonly bufferedAmount: number;
@@ -22,12 +24,11 @@ export interface SocketIo {
 
 const GOING_AWAY = 1001;
 const SWEEP_MS = 50;
-// A phone that has lost its signal never answers the close, and ws would wait 30 s for it.
-const CLOSE_REPLY_WAIT_MS = 5000;
 const MAX_SOCKET_IO_SWEEPS = 20;
 
 /** Closes each client with 1001, which tells it to connect again. */
-export function drainWebSockets(server: WsServer, { newCallers }: Surroundings): Drain {
+export function drainWebSockets(server: WsServer): ProtocolServer {
+  const callers = new RecentCallers();
   const lastSendingAt = new WeakMap<WsClient, number>();
   const hasOwnPort = (server.options?.port ?? undefined) !== undefined;
   let timer: NodeJS.Timeout | undefined;
@@ -42,13 +43,16 @@ export function drainWebSockets(server: WsServer, { newCallers }: Surroundings):
   };
 
   return {
-    begin() {
-      // On a shared HTTP server, that server's drain sees the new callers.
-      const count = (_client: WsClient, request: IncomingMessage) => newCallers.arrived(request);
+    callers,
+    whileClosing: { kind: "connection" },
+
+    beginDelay() {
+      // On a shared HTTP server, that server's drain sees the callers.
+      const count = (_client: WsClient, request: IncomingMessage) => callers.arrived(request);
       if (hasOwnPort) stopCounting = listenFirst(server, "connection", count);
     },
 
-    async close({ repliesSent }) {
+    async close(repliesSent) {
       // On a shared HTTP server it stays open: closed, it would refuse an upgrade that is on its way.
       if (hasOwnPort) server.close();
       await repliesSent;
@@ -61,10 +65,6 @@ export function drainWebSockets(server: WsServer, { newCallers }: Surroundings):
         timer = setInterval(sweep, SWEEP_MS).unref();
         sweep();
       });
-    },
-
-    count(open) {
-      open[hasOwnPort ? "others" : "webSockets"] += server.clients.size;
     },
 
     cutOff() {
@@ -84,20 +84,20 @@ export function drainWebSockets(server: WsServer, { newCallers }: Surroundings):
  * Closes the transports, which makes clients connect again. After `socket.disconnect()` they would
  * stay away, and `io.close()` would destroy the HTTP server's idle connections.
  */
-export function drainSocketIo({ engine }: SocketIo): Drain {
+export function drainSocketIo({ engine }: SocketIo): ProtocolServer {
   // A client can still arrive over a connection that was kept alive. Let it have its handshake first.
   const sendAwayLatecomer = () => setImmediate(() => engine.close());
   return {
-    async close({ repliesSent }) {
+    whileClosing: { kind: "connection" },
+    async close(repliesSent) {
       await repliesSent;
       engine.on("connection", sendAwayLatecomer);
       engine.close();
-      // It first sends what it has queued. The drain of an adopted HTTP server does not wait for upgraded sockets.
+      // It first sends what it has queued.
       for (let sweeps = 0; engine.clientsCount > 0 && sweeps < MAX_SOCKET_IO_SWEEPS; sweeps++)
         await new Promise((resolve) => setTimeout(resolve, SWEEP_MS));
     },
     // The HTTP server's drain holds the connections.
-    count() {},
     cutOff() {},
     uninstall: () => engine.off("connection", sendAwayLatecomer),
   };

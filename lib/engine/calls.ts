@@ -9,8 +9,9 @@ class Context implements CheckContext {
   declare readonly req?: IncomingMessage;
   #controller: AbortController | undefined;
 
-  constructor(req: IncomingMessage | undefined) {
+  constructor(req: IncomingMessage | undefined, mayBeCopied: boolean) {
     if (req) this.req = req;
+    if (mayBeCopied) Object.defineProperty(this, "signal", OWN_SIGNAL);
   }
 
   get signal(): AbortSignal {
@@ -25,11 +26,23 @@ class Context implements CheckContext {
   }
 }
 
+/** `{ ...context }` copies only own properties. */
+const OWN_SIGNAL = { ...Object.getOwnPropertyDescriptor(Context.prototype, "signal"), enumerable: true };
+
+const EMPTY_PARAMETERS = /^[\w\s$*]*\(\s*\)/;
+
+/** An own getter costs more than the rest of a trivial call. `length` would not tell: it misses `(...args)` and defaults. */
+function maySeeContext(checker: Checker): boolean {
+  const source = Function.prototype.toString.call(checker);
+  return !EMPTY_PARAMETERS.test(source) || /\barguments\b|\[native code\]/.test(source);
+}
+
 export type OnVerdict = (verdict: Verdict, durationMs: number | undefined) => void;
 
 /** Calls one checker, one call at a time. A call ends when it settles or at its deadline, and never synchronously. */
 export class Calls {
   readonly #checker: Checker;
+  readonly #seesContext: boolean;
   readonly #onVerdict: OnVerdict;
   /** Of the call that is out, if there is one. */
   #context: Context | undefined;
@@ -43,6 +56,7 @@ export class Calls {
 
   constructor(checker: Checker, onVerdict: OnVerdict) {
     this.#checker = checker;
+    this.#seesContext = maySeeContext(checker);
     this.#onVerdict = onVerdict;
   }
 
@@ -59,7 +73,7 @@ export class Calls {
 
     const checker = this.#checker;
     const { returned, threw } = this.#outcomes;
-    this.#context = new Context(req);
+    this.#context = new Context(req, this.#seesContext);
     this.#startedAt = timed ? performance.now() : undefined;
     try {
       Promise.resolve(checker(this.#context)).then(returned, threw);
@@ -84,7 +98,10 @@ export class Calls {
     this.#cancelDeadline = setDeadline(timeoutMs, abandon, { unref });
   }
 
-  /** One pair serves call after call. A call that is abandoned keeps the old pair, and that is how we know it later. */
+  /**
+   * The two callbacks for a call's promise. They are reused, since new ones for each call would slow a probe. At a
+   * time-out we make new ones, so a result that comes through the old ones is known to be late.
+   */
   #newOutcomes() {
     const settled = (verdict: Verdict) => {
       const wasAbandoned = this.#outcomes !== outcomes;

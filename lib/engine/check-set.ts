@@ -6,17 +6,17 @@ import { sortByUtf8 } from "../support/text.js";
 import { Check, type CheckDefaults } from "./check.js";
 import type { Definition } from "./definition.js";
 import type { CheckResult, HandlerEvents, Report, Status } from "./types.js";
-import { PASSED_BY_MISTAKE, type Verdict } from "./verdict.js";
+import type { Verdict } from "./verdict.js";
 
 export interface CheckSetSettings extends CheckDefaults {
   readonly name: string;
   readonly log: Log;
-  /** May throw, to refuse a check that is about to be added. */
-  readonly admit?: (name: string, definition: Definition) => void;
+  /** Throws for a name that users may neither add nor remove. */
+  readonly guardName?: (name: string) => void;
   /** While this gives true, changes are not logged. */
   readonly isQuiet?: () => boolean;
   /** A check began to fail, or fails in a new way. With no error, it no longer fails. */
-  readonly onFailure?: (name: string, error: Error | undefined) => void;
+  readonly onFailure?: (check: { readonly name: string }, error: Error | undefined) => void;
   /** A run of all the checks has its answer. */
   readonly onReport?: (report: Report, userAgent: string | undefined) => void;
 }
@@ -34,13 +34,10 @@ interface Entry {
   readonly check: Check;
   told?: Status;
   errors?: ErrorChanges | undefined;
-  wasWarnedOf?: true;
 }
 
 /** As in controller-runtime, an endpoint with no checks answers as if it had this one. */
 const DEFAULT_PING: CheckResult = { name: "ping", status: "pass" };
-const LOOKS_LIKE_FAILURE =
-  "health check passed, though its result looks like a failure; to fail it, throw, or return false or verdict.fail(message)";
 const resolved = Promise.resolve();
 
 /** The checks of one endpoint. */
@@ -86,7 +83,6 @@ export class CheckSet {
         `${this.settings.name} already has a check named ${JSON.stringify(name)}; choose another name`,
       );
     }
-    this.settings.admit?.(name, definition);
     const onNews = (verdict: Verdict, durationMs?: number) => this.#tell(entry, verdict, durationMs);
     const entry: Entry = { check: new Check(name, definition, this.settings, onNews) };
     this.#entries.set(name, entry);
@@ -102,7 +98,7 @@ export class CheckSet {
     this.#entries.delete(name);
     this.#sorted = undefined;
     if (!entry.told) this.#awaitingFirstResult--;
-    this.settings.onFailure?.(name, undefined);
+    this.settings.onFailure?.(entry.check, undefined);
     this.events.emit("remove", { name });
     if (entry.told || this.size > 0) this.#tellStatus();
     return true;
@@ -196,22 +192,18 @@ export class CheckSet {
     const [previous, fields] = [entry.told, { endpoint: this.settings.name, check: name }];
     // A pause and a drain log themselves.
     const isLogged = !definition.refusal && !isQuiet?.();
-    if (verdict === PASSED_BY_MISTAKE && !entry.wasWarnedOf) {
-      entry.wasWarnedOf = true;
-      log.warn(fields, LOOKS_LIKE_FAILURE);
-    }
 
     if (status !== previous) {
       if (!previous) this.#awaitingFirstResult--;
       entry.told = status;
       entry.errors = error && new ErrorChanges(error);
       if (isLogged) log.change("health check", fields, error, previous === undefined);
-      onFailure?.(name, status === "fail" ? error : undefined);
+      onFailure?.(entry.check, status === "fail" ? error : undefined);
       this.events.emit("change", { name, status, previous, ...(error && { error }) });
       if (status !== this.#toldStatus) this.#tellStatus();
     } else if (error && entry.errors?.isNews(error)) {
       if (isLogged) log.warn({ ...fields, err: error }, "health check still fails, now with another error");
-      if (status === "fail") onFailure?.(name, error);
+      if (status === "fail") onFailure?.(entry.check, error);
     }
     if (durationMs !== undefined && this.#entries.get(name) === entry)
       this.events.emit("call", { name, passed: verdict?.status === "pass", durationMs });

@@ -9,6 +9,16 @@ const SHUTDOWN = "shutdown";
 const STARTUP = "startup";
 const PAUSED = "paused";
 
+/** Whether this is the name of a built-in readiness check. */
+export const isBuiltIn = (name: string): boolean => [SHUTDOWN, STARTUP, PAUSED].includes(name);
+
+export function refuseBuiltIn(name: string, label: string): void {
+  if (isBuiltIn(name))
+    throw new TypeError(
+      `${label}: "${name}" is built in, and cannot be added or removed; choose another name`,
+    );
+}
+
 /**
  * Whether this instance should take traffic. It holds the lifecycle, and the readiness checks with the three
  * built-in ones: `startup` until the start-up checks have passed, and `paused` and `shutdown`, which show the lifecycle.
@@ -21,11 +31,6 @@ export class Readiness {
 
   readonly #log: CheckSetSettings["log"];
   readonly #lifecycle: { [PAUSED]?: Error | undefined; [SHUTDOWN]?: Error } = {};
-  readonly #builtIn = {
-    [STARTUP]: define(STARTUP, () => this.#waitForStartup()),
-    [PAUSED]: showing(PAUSED, () => this.#lifecycle[PAUSED]),
-    [SHUTDOWN]: showing(SHUTDOWN, () => this.#lifecycle[SHUTDOWN]),
-  };
   #isFailing = false;
   #kubeletHasAsked = false;
 
@@ -37,8 +42,7 @@ export class Readiness {
     this.checks = new CheckSet({
       ...settings,
       name: "readyz",
-      admit: (name, definition) =>
-        name === STARTUP && this.#refuseStartupClash(definition, this.startupChecks.size),
+      guardName: (name) => refuseBuiltIn(name, "readiness"),
       // The drain logs itself, and its hooks close what the other checks use.
       isQuiet: () => this.#lifecycle[SHUTDOWN] !== undefined,
       onReport: (report, userAgent) => this.#heard(report, isKubelet(userAgent)),
@@ -48,28 +52,12 @@ export class Readiness {
       name: "startupz",
       passesForGood: true,
       onFailure: onStartupFailure,
-      admit: () => this.#refuseStartupClash(this.checks.get(STARTUP)?.definition, 1),
     });
-    this.startupChecks.events.on("add", () => this.#followStartupChecks());
-    this.startupChecks.events.on("remove", () => this.#followStartupChecks());
-    // Removing the check by hand is a resume too.
-    this.checks.events.on(
-      "remove",
-      () => this.isPaused && !this.isBuiltIn(PAUSED) && this.#move(PAUSED, undefined),
-    );
-    this.checks.add(SHUTDOWN, this.#builtIn[SHUTDOWN]);
-  }
-
-  /** Throws if one of these names is kept for a built-in check. */
-  static refuseReserved(checks: ReadonlyMap<string, unknown>, label: string): void {
-    const reserved = [SHUTDOWN, STARTUP].find((name) => checks.has(name));
-    if (reserved) throw new TypeError(`${label}: "${reserved}" is built in; choose another name`);
-  }
-
-  /** False for a user's own check, even under one of the three names. */
-  isBuiltIn(name: string): boolean {
-    const definition = this.checks.get(name)?.definition;
-    return Object.values(this.#builtIn).some((each) => each === definition);
+    const followStartup = () =>
+      this.#show(STARTUP, this.startupChecks.size > 0, () => define(STARTUP, () => this.#waitForStartup()));
+    this.startupChecks.events.on("add", followStartup);
+    this.startupChecks.events.on("remove", followStartup);
+    this.checks.add(SHUTDOWN, this.#showingLifecycle(SHUTDOWN));
   }
 
   get isPaused(): boolean {
@@ -83,8 +71,6 @@ export class Readiness {
 
   pause(reason: string | undefined): void {
     if (reason !== undefined) string(reason, "pause(): the reason");
-    if (!this.isBuiltIn(PAUSED) && this.checks.get(PAUSED))
-      throw new Error(`pause() needs the name "${PAUSED}" for its own readiness check; rename yours`);
     this.#log.info({ reason: reason && describeError(reason) }, "readiness paused");
     this.#move(PAUSED, Object.assign(new Error(reason || "paused"), { code: "ERR_PAUSED" }));
   }
@@ -101,10 +87,20 @@ export class Readiness {
 
   #move(name: typeof PAUSED | typeof SHUTDOWN, error: Error | undefined): void {
     Object.assign(this.#lifecycle, { [name]: error });
-    if (name === PAUSED && error && !this.isBuiltIn(PAUSED)) this.checks.add(PAUSED, this.#builtIn[PAUSED]);
-    if (!error && this.isBuiltIn(PAUSED)) this.checks.remove(PAUSED);
+    this.#show(PAUSED, this.isPaused, () => this.#showingLifecycle(PAUSED));
     this.checks.lifecycleChanged(name);
     this.onChange();
+  }
+
+  /** Adds or removes a built-in check. */
+  #show(name: string, isShown: boolean, definition: () => Definition): void {
+    if (!isShown) this.checks.remove(name);
+    else if (!this.checks.get(name)) this.checks.add(name, definition());
+  }
+
+  #showingLifecycle(name: typeof PAUSED | typeof SHUTDOWN): Definition {
+    const refusal = () => this.#lifecycle[name];
+    return { ...define(name, refusal), refusal };
   }
 
   /** The kubelet decides who gets traffic. Once it has asked, a dashboard with other excludes must not overrule it. */
@@ -125,22 +121,4 @@ export class Readiness {
     const waiting = checks.filter(({ status }) => status === "fail").map(({ name }) => name);
     if (waiting.length > 0) throw new Error(`waiting for ${waiting.join(", ")}`);
   }
-
-  #followStartupChecks(): void {
-    const isNeeded = this.startupChecks.size > 0;
-    if (isNeeded === this.isBuiltIn(STARTUP)) return;
-    if (isNeeded) this.checks.add(STARTUP, this.#builtIn[STARTUP]);
-    else this.checks.remove(STARTUP);
-  }
-
-  #refuseStartupClash(named: Definition | undefined, startupCheckCount: number): void {
-    if (!named || named === this.#builtIn[STARTUP] || startupCheckCount === 0) return;
-    throw new Error(
-      `start-up checks need the name "${STARTUP}" for their own readiness check; rename your readiness check`,
-    );
-  }
-}
-
-function showing(name: string, refusal: () => Error | undefined): Definition {
-  return { ...define(name, refusal), refusal };
 }

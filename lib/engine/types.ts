@@ -2,7 +2,7 @@ import type { IncomingMessage } from "node:http";
 
 /** What a {@link Checker} is called with. */
 export interface CheckContext {
-  /** Aborts at the call's deadline. It is a getter, so spreading the context leaves it behind. */
+  /** Aborts at the call's deadline. */
   readonly signal: AbortSignal;
   /** The probe that started this call. Absent in background, programmatic and fetch runs. */
   readonly req?: IncomingMessage;
@@ -10,7 +10,8 @@ export interface CheckContext {
 
 /**
  * One health check, sync or async. It fails by throwing, rejecting, timing out, or giving `false`,
- * an `Error`, `verdict.fail()` or a fetch `Response` that is not ok. Anything else passes.
+ * an `Error`, `verdict.fail()`, a fetch `Response` that is not ok, or a result that says so, such as
+ * `{ status: "down" }`. Anything else passes.
  */
 export type Checker = (context: CheckContext) => unknown;
 

@@ -1,5 +1,5 @@
 import { guarded, isError, toError } from "../support/errors.js";
-import { isPlainObject } from "../support/options.js";
+import { failureIn } from "./failed-results.js";
 import type { Status } from "./types.js";
 
 /** What a checker returns to say more than pass or fail. Make one with {@link verdict}. */
@@ -11,12 +11,8 @@ export interface Verdict {
 
 const VERDICT = Symbol.for("kube-healthz.verdict");
 const MAX_DETAILS_BYTES = 8 * 1024;
-const MAX_FIELDS_READ = 16;
-const FAILURE_WORD = /^(down|fail|failed|error|unhealthy)$/i;
 
 export const PASSED: Verdict = { status: "pass" };
-/** A pass, by a value that its author probably meant as a failure. */
-export const PASSED_BY_MISTAKE: Verdict = { status: "pass" };
 
 /**
  * Results that a checker can return. `details` is JSON data, up to 8 KiB.
@@ -52,40 +48,13 @@ export function failure(thrown: unknown): Verdict {
 
 /** What a checker's return value stands for. */
 export function judge(value: unknown): Verdict {
-  if (value === false) return failure("check returned false");
-  if (typeof value !== "object" || value === null) return PASSED;
+  if (value === undefined || value === true) return PASSED;
   try {
     if (isError(value)) return failure(value);
-    if ((value as Record<symbol, unknown>)[VERDICT] === true) return value as Verdict;
-    if (isResponse(value)) return judgeResponse(value);
+    if ((value as Record<symbol, unknown> | null)?.[VERDICT] === true) return value as Verdict;
+    const reason = failureIn(value);
+    return reason === undefined ? PASSED : failure(`check returned ${reason}`);
   } catch (error) {
     return failure(error);
-  }
-  return looksLikeFailure(value) ? PASSED_BY_MISTAKE : PASSED;
-}
-
-// By its tag: `instanceof` would load Node's fetch, and miss the Response of any other.
-function isResponse(value: object): value is Response {
-  return (value as Record<symbol, unknown>)[Symbol.toStringTag] === "Response";
-}
-
-function judgeResponse(response: Response): Verdict {
-  // An unread body holds its connection until the next garbage collection.
-  void guarded(() => response.body?.cancel());
-  return response.ok ? PASSED : failure(`check returned HTTP status ${response.status}`);
-}
-
-/** The ways in which other health libraries report a failure. NestJS's are one level down. */
-function looksLikeFailure(value: { ok?: unknown; healthy?: unknown }): boolean {
-  const saysDown = (each: unknown) => {
-    const status = (each as { status?: unknown } | null)?.status;
-    return typeof status === "string" && FAILURE_WORD.test(status);
-  };
-  try {
-    if (value.ok === false || value.healthy === false || saysDown(value)) return true;
-    return isPlainObject(value) && Object.values(value).slice(0, MAX_FIELDS_READ).some(saysDown);
-  } catch {
-    // A getter threw. This is only a guess, so it must not fail the check.
-    return false;
   }
 }

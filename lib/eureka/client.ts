@@ -2,7 +2,6 @@ import type { Checker, Health } from "../index.js";
 import { withDeadline } from "../support/deadline.js";
 import { Events } from "../support/events.js";
 import { Log, loggerRule } from "../support/log.js";
-import type { OrNestLogger } from "../support/loggers.js";
 import { boolean, hasMethods, milliseconds, optional, rule, shape } from "../support/options.js";
 import { detached } from "../support/process.js";
 import { Cluster, transportRules } from "./cluster.js";
@@ -63,7 +62,7 @@ export class EurekaClient {
   #started: Promise<void> | undefined;
   #stopped: Promise<void> | undefined;
 
-  constructor(options: OrNestLogger<EurekaClientOptions>) {
+  constructor(options: EurekaClientOptions) {
     const given = optionsRule(options, "EurekaClient options");
     const { health, heartbeatMs } = given;
     const instance = toDocument(

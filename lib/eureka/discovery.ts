@@ -4,7 +4,6 @@ import { hostAndPort, hostRule } from "../outbound/options.js";
 import { guarded, toError } from "../support/errors.js";
 import { Events } from "../support/events.js";
 import { Log, loggerRule } from "../support/log.js";
-import type { OrNestLogger } from "../support/loggers.js";
 import { boolean, milliseconds, optional, port as portRule, shape, withMethods } from "../support/options.js";
 import { detached } from "../support/process.js";
 import { sortByUtf8 } from "../support/text.js";
@@ -64,7 +63,7 @@ export class EurekaDiscovery {
   #running: { readonly stopping: AbortController; readonly started: Promise<void> } | undefined;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(options: OrNestLogger<EurekaDiscoveryOptions>) {
+  constructor(options: EurekaDiscoveryOptions) {
     const given = optionsRule(options, "EurekaDiscovery options");
     const { app, vipAddress } = given;
     if ((app === undefined) === (vipAddress === undefined))

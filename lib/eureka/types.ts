@@ -1,5 +1,5 @@
 import type { Agent } from "node:http";
-import type { Health, Logger } from "../index.js";
+import type { Health, Logger, NestLogger } from "../index.js";
 import type { HealthCheckHandler, InstanceStatus } from "./status.js";
 
 /** What this instance tells the registry about itself. */
@@ -43,7 +43,7 @@ interface ClusterOptions extends TransportOptions {
   serviceUrls: string | readonly string[];
   /** Take the nodes in a random order, so that a fleet spreads over them. Default false. */
   shuffle?: boolean;
-  logger?: Logger | false;
+  logger?: Logger | NestLogger | false;
 }
 
 /** Options of `new EurekaClient()`. */

@@ -1,4 +1,5 @@
 import type { Health } from "../index.js";
+import { registrationsOf } from "../support/process.js";
 import { statusOfReport } from "./health-check-handler.js";
 import type { HealthCheckHandler, InstanceStatus } from "./status.js";
 
@@ -29,10 +30,14 @@ export class WholeHealth implements HealthCheckHandler {
     // Not the "status" event: a move from STARTING to DOWN, say, is "fail" on both sides.
     readiness.on("change", changed).on("remove", changed);
 
+    // Eureka's callers hear of a stop late, so until the client stops, a stop has the delay that it has in a pod.
+    registrationsOf(drainSignal).add(this);
+
     const draining = () => void this.#health.track(follower.draining());
     if (drainSignal.aborted) draining();
     else drainSignal.addEventListener("abort", draining, { once: true });
     until.addEventListener("abort", () => {
+      registrationsOf(drainSignal).delete(this);
       readiness.off("change", changed).off("remove", changed);
       // Only once the client has deregistered: a drain that begins sooner still waits for that.
       queueMicrotask(

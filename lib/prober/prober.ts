@@ -1,7 +1,6 @@
 import type { Checker } from "../index.js";
 import { Events } from "../support/events.js";
 import { Log } from "../support/log.js";
-import type { OrNestLogger } from "../support/loggers.js";
 import { boolean, integer, optional, shape } from "../support/options.js";
 import { optionsRule, type TargetSettings, targetsRule } from "./options.js";
 import { Pacer } from "./pacer.js";
@@ -25,7 +24,7 @@ export class HttpProber {
   #enabled = true;
   #running = false;
 
-  constructor(options: OrNestLogger<HttpProberOptions>) {
+  constructor(options: HttpProberOptions) {
     const settings = optionsRule(options, "HttpProber options");
     const log = new Log(settings.logger);
     const changed = (change: TargetChange) => {

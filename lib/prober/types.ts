@@ -1,5 +1,5 @@
 import type { Agent } from "node:http";
-import type { Logger } from "../index.js";
+import type { Logger, NestLogger } from "../index.js";
 
 /** An upstream instance to watch. */
 export interface Target {
@@ -29,7 +29,7 @@ export interface HttpProberOptions {
   checkTimes?: number;
   /** Defaults: 500, 5000 and 0.85. */
   interval?: { minMs?: number; maxMs?: number; factor?: number };
-  logger?: Logger | false;
+  logger?: Logger | NestLogger | false;
 }
 
 /** What the prober knows of a target. */

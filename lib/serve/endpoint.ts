@@ -1,7 +1,9 @@
 import type { IncomingMessage } from "node:http";
 import type { CheckSet } from "../engine/check-set.js";
 import type { CheckResult, Report } from "../engine/types.js";
+import { isLoopback } from "../support/addresses.js";
 import { describeError, guarded } from "../support/errors.js";
+import { isUnderKubernetes } from "../support/process.js";
 import { healthJsonFormat } from "./formats/health-json.js";
 import { textFormat } from "./formats/text.js";
 import { BAD_REQUEST, type Format, NOT_FOUND, type Probe, type Reply, type View, WITHHELD } from "./reply.js";
@@ -9,6 +11,13 @@ import { acceptsJson, parseTarget, type Target } from "./target.js";
 import type { ServiceInfo } from "./types.js";
 
 export type ExposeErrors = boolean | ((req: IncomingMessage) => boolean);
+
+/** The default of a Handler: a caller on this machine, through no proxy, when this is neither production nor a pod. */
+export function isDeveloper({ socket, headers }: IncomingMessage): boolean {
+  const isProxied = Object.keys(headers).some((name) => /^(forwarded$|x-forwarded-|x-real-ip$)/.test(name));
+  const isProduction = process.env.NODE_ENV?.trim().toLowerCase() === "production" || isUnderKubernetes();
+  return isLoopback(socket.remoteAddress) && !isProxied && !isProduction;
+}
 
 export interface EndpointSettings {
   readonly failureStatus: number;

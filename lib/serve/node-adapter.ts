@@ -12,7 +12,7 @@ interface ExpressRequest extends IncomingMessage {
   route?: { path?: unknown; stack?: { handle: unknown }[] };
 }
 
-class NodeProbe implements Probe {
+export class NodeProbe implements Probe {
   readonly req: ExpressRequest;
   readonly #res: ServerResponse;
 

@@ -1,9 +1,14 @@
-import { oneOrMany, optional, type Rule, shape } from "../support/options.js";
+import type { CheckSet } from "../engine/check-set.js";
+import { type Environment, PATH_VARIABLES } from "../support/environment.js";
+import { oneOrMany, optional, type Rule, refuse, shape } from "../support/options.js";
 import type { Endpoint } from "./endpoint.js";
 import { ACTUATOR_PARTS, type ActuatorPart, actuatorAnswer } from "./formats/actuator.js";
 import { type Place, pathRule, type Route, routeTo } from "./routes.js";
 
 const PROBES = ["readiness", "liveness", "startup"] as const;
+const DEFAULT_PATHS = { liveness: ["/healthz", "/livez"], readiness: ["/readyz"], startup: ["/startupz"] };
+/** A list, a pattern or a whole URL, which would never match a probe. */
+const NOT_ONE_PATH = /[,*]|^\s*[a-z]+:\//i;
 
 export type Group = (typeof PROBES)[number];
 type Paths = Readonly<Record<Group | "actuator", readonly string[]>>;
@@ -14,19 +19,55 @@ interface HealthPlace extends Place {
   readonly actuator?: { readonly base: string; readonly part: ActuatorPart };
 }
 
-const pathList: Rule<string[]> = (value, label) => {
-  const paths = oneOrMany(pathRule)(value, label);
-  if (paths.includes(""))
-    throw new TypeError(`${label} must not be "/", which would answer every request of the application`);
-  return [...new Set(paths)];
+export interface HealthRoute extends Route {
+  readonly group: Group;
+  readonly checks: CheckSet;
+}
+
+const onePath: Rule<string> = (value, label) => {
+  if (typeof value === "string" && NOT_ONE_PATH.test(value))
+    refuse(label, 'one path such as "/readyz", with no comma, * or scheme', value);
+  const path = pathRule(value, label);
+  if (path !== "") return path;
+  throw new TypeError(`${label} must not be "/", which would answer every request of the application`);
 };
 
+const pathList: Rule<string[]> = (value, label) => [...new Set(oneOrMany(onePath)(value, label))];
+
 export const pathsRule = shape({
-  liveness: optional(pathList, ["/healthz", "/livez"]),
-  readiness: optional(pathList, ["/readyz"]),
-  startup: optional(pathList, ["/startupz"]),
+  liveness: optional(pathList),
+  readiness: optional(pathList),
+  startup: optional(pathList),
   actuator: optional(pathList, []),
 });
+
+/** Options come first, then the environment, then the defaults that no other probe has been given. */
+export function pathsInUse(options: ReturnType<typeof pathsRule>, environment: Environment): Paths {
+  const fromEnvironment = (group: Group) =>
+    environment.paths[group] && [
+      ...new Set(environment.paths[group].map((path) => onePath(path, PATH_VARIABLES[group]))),
+    ];
+  const given = new Map(PROBES.map((group) => [group, options[group] ?? fromEnvironment(group)]));
+  const taken = [...given.values()].flat();
+  const pathsOf = (group: Group) =>
+    given.get(group) ?? DEFAULT_PATHS[group].filter((path) => !taken.includes(path));
+  const paths = {
+    liveness: pathsOf("liveness"),
+    readiness: pathsOf("readiness"),
+    startup: pathsOf("startup"),
+    actuator: options.actuator,
+  };
+
+  const owners = new Map<string, string>();
+  for (const { path, group, actuator } of placesOf(paths)) {
+    const named = options[group] || !given.get(group) ? group : PATH_VARIABLES[group];
+    const [owner, other] = [actuator ? "actuator" : named, owners.get(path)];
+    if (other)
+      throw new TypeError(`paths: "${path}" belongs to both ${other} and ${owner}; give each its own path`);
+    owners.set(path, owner);
+  }
+  return paths;
+}
 
 /** Longest first, so that `/healthz/readiness` wins over `/healthz`. */
 export function placesOf(paths: Paths): HealthPlace[] {
@@ -44,22 +85,12 @@ export function routesFor(
   paths: Paths,
   endpoints: Record<Group, Endpoint>,
   isRefusal: (name: string) => boolean,
-): Route[] {
-  const owners = new Map<string, string>();
-  return placesOf(paths).map(({ path, group, actuator }) => {
-    const [owner, other] = [actuator ? "actuator" : group, owners.get(path)];
-    if (other) {
-      throw new TypeError(
-        `createHealth options.paths: "${path}" belongs to both ${other} and ${owner}; give each its own path`,
-      );
-    }
-    owners.set(path, owner);
-    if (!actuator) return routeTo(endpoints[group], path);
-    const answer = actuatorAnswer(
-      actuator,
-      endpoints[group],
-      group === "readiness" ? isRefusal : () => false,
-    );
-    return { path, isExact: true, answer };
+): HealthRoute[] {
+  return placesOf(paths).map(({ path, isExact, group, actuator }) => {
+    const endpoint = endpoints[group];
+    const answer = actuator
+      ? actuatorAnswer(actuator, endpoint, group === "readiness" ? isRefusal : () => false)
+      : routeTo(endpoint, path).answer;
+    return { path, isExact, answer, group, checks: endpoint.checks };
   });
 }

@@ -1,76 +1,103 @@
-import type { EventEmitter } from "node:events";
 import type { IncomingMessage, Server, ServerResponse } from "node:http";
-import { isKubelet, loggablePath, wasAnswered } from "../support/callers.js";
-import { intercept } from "../support/intercept.js";
+import { intercept } from "../patches/server-emit.js";
+import { isHealthChecker, loggablePath, noteProbeServer, wasAnswered } from "../support/callers.js";
+import { PATH_VARIABLES } from "../support/environment.js";
 import type { Log } from "../support/log.js";
 import { hostToBind, portToBind, withMethods } from "../support/options.js";
+import { noteAddress } from "../support/reachability.js";
+import { AdoptedServer } from "./adopted-server.js";
 import { answerProbe, nodeMiddleware } from "./node-adapter.js";
-import type { Route } from "./routes.js";
+import type { HealthRoute } from "./paths.js";
 
 const MAX_PATHS_WARNED_OF = 5;
+// A drain sees a request first, and an `attach` last: to an adoption, another health's `attach` is the service's own route.
+const RANK = { adopted: 1, attached: 2 };
 
-const serverRule = withMethods<EventEmitter>(
+const serverRule = withMethods<Server>(
   "an HTTP, HTTPS or HTTP/2 server, such as the result of app.listen()",
   "emit",
   "listen",
   "address",
 );
 
-/** The servers that answer probes with no middleware: those that we start, and those that we attach to. */
+/** The servers that answer probes with no middleware: those that we start, attach to or adopt. */
 export class ProbeServers {
-  readonly #routes: readonly Route[];
+  readonly #routes: readonly HealthRoute[];
   readonly #log: Log;
+  readonly #drainSignal: AbortSignal;
   /** Each with a promise that settles once it listens or has failed to. */
   readonly #own = new Map<Server, Promise<unknown>>();
-  readonly #detachers = new Map<EventEmitter, () => void>();
+  /** Each with the function that undoes it. */
+  readonly #attached = new Map<Server, () => void>();
+  readonly #adopted = new Map<Server, () => void>();
   readonly #pathsWarnedOf = new Set<string>();
+  #servicePaths: Set<string> | undefined;
 
-  constructor(routes: readonly Route[], log: Log) {
+  constructor(routes: readonly HealthRoute[], log: Log, drainSignal: AbortSignal) {
     this.#routes = routes;
     this.#log = log;
-  }
-
-  /** Our own servers are not drained: they outlive the drain, so that liveness does. */
-  isOwn(server: unknown): boolean {
-    return this.#own.has(server as Server);
+    this.#drainSignal = drainSignal;
   }
 
   async listen(port: unknown, host: unknown): Promise<Server> {
-    const server = process.getBuiltinModule("node:http").createServer(nodeMiddleware(this.#routes));
+    const { createServer } = process.getBuiltinModule("node:http");
+    const server = noteProbeServer(createServer(nodeMiddleware(this.#routes)));
     const address = [portToBind(port, "listen(): the port"), hostToBind(host, "listen(): the host")] as const;
     const listening = process.getBuiltinModule("node:events").once(server, "listening");
-    // Before it listens, so that `adopt` knows it for ours.
     this.#own.set(
       server,
       listening.catch(() => this.#own.delete(server)),
     );
-    server.listen(...address);
+    noteAddress(server.listen(...address), this.#log);
     await listening;
     return server;
   }
 
-  /** Returns a function that undoes this call. */
-  attach(given: unknown): () => void {
+  attach(given: unknown): void {
     const server = serverRule(given, "attach(): the server");
-    if (this.#detachers.has(server)) return () => {};
+    if (this.#attached.has(server)) return;
     const answer = (req: IncomingMessage, res: ServerResponse) => {
       if (answerProbe(this.#routes, req, res)) return true;
-      // Judged at its end, since a Handler further in may yet answer it.
-      if (isKubelet(req.headers["user-agent"])) res.once("close", () => this.#warnIfUnanswered(req));
+      this.#onOther(req, res);
       return false;
     };
-    // Last, so that a drain has seen the request before it is answered here.
-    const detach = intercept(server, "request", answer, "last");
-    this.#detachers.set(server, detach);
-    return () => {
-      detach();
-      if (this.#detachers.get(server) === detach) this.#detachers.delete(server);
+    // Or our checks would run twice for each probe.
+    this.#adopted.get(server)?.();
+    this.#attached.set(server, intercept(server, "request", answer, RANK.attached));
+    noteAddress(server, this.#log);
+  }
+
+  /** Lasts until the server closes. */
+  adopt(server: Server): void {
+    if (this.#attached.has(server) || this.#adopted.has(server)) return;
+    const adopted = new AdoptedServer(server, {
+      routes: this.#routes,
+      drainSignal: this.#drainSignal,
+      onOther: this.#onOther,
+      onResult: (path, isServicesOwn) => this.#tellOfRoute(path, isServicesOwn),
+    });
+    const stopIntercepting = intercept(server, "request", adopted.intercept, RANK.adopted);
+    const closed = () => server.listening || undo();
+    const undo = () => {
+      stopIntercepting();
+      server.off("close", closed);
+      this.#adopted.delete(server);
     };
+    this.#adopted.set(server.on("close", closed), undo);
+  }
+
+  unadopt(): void {
+    for (const undo of this.#adopted.values()) undo();
+  }
+
+  /** Our own servers go on answering, but keep the process alive no longer. */
+  unref(): void {
+    for (const server of this.#own.keys()) server.unref();
   }
 
   async close(): Promise<void> {
-    for (const detach of this.#detachers.values()) detach();
-    this.#detachers.clear();
+    for (const detach of this.#attached.values()) detach();
+    this.#attached.clear();
     const closing = Array.from(this.#own, async ([server, listening]) => {
       if (!server.listening) await listening;
       await new Promise((done) => server.close(done).closeAllConnections());
@@ -79,14 +106,31 @@ export class ProbeServers {
     await Promise.all(closing);
   }
 
+  /** Judged at its end, since a Handler further in may yet answer it. */
+  readonly #onOther = (req: IncomingMessage, res: ServerResponse): void => {
+    if (isHealthChecker(req.headers["user-agent"])) res.once("close", () => this.#warnIfUnanswered(req));
+  };
+
   #warnIfUnanswered(req: IncomingMessage): void {
     if (wasAnswered(req) || this.#pathsWarnedOf.size >= MAX_PATHS_WARNED_OF) return;
     const path = loggablePath(req);
     if (this.#pathsWarnedOf.has(path)) return;
     this.#pathsWarnedOf.add(path);
+    const inUse = this.#routes.filter(({ isExact }) => !isExact).map((route) => route.path);
     this.#log.warn(
       { path },
-      "the kubelet probes a path that no health handler answers, so it will not see a drain or a failed check; point the probe at /readyz or /livez, or give this path in the paths option",
+      `a health checker probes a path that no health handler answers, so it will not see a drain or a failed check; point it at one of ${inUse.sort().join(", ")}, or give its path in ${PATH_VARIABLES.readiness} or ${PATH_VARIABLES.liveness}`,
+    );
+  }
+
+  /** At the first result, and whenever a later one finds another route. */
+  #tellOfRoute(path: string, isServicesOwn: boolean): void {
+    if (this.#servicePaths && (!isServicesOwn || this.#servicePaths.has(path))) return;
+    this.#servicePaths ??= new Set();
+    if (isServicesOwn) this.#servicePaths.add(path);
+    this.#log.info(
+      { servicePaths: [...this.#servicePaths] },
+      "the service answers these probe paths itself, once our checks pass; to find them, it is asked for each probed path and for the same spelt backwards, such as /zydaer",
     );
   }
 }

@@ -11,7 +11,7 @@ export interface Place {
 
 export interface Route extends Place {
   /** `url` is what follows the path. */
-  answer(url: string, probe: Probe): void;
+  readonly answer: (url: string, probe: Probe) => void;
 }
 
 const ORIGIN = /^[a-z][a-z\d+.-]*:\/\/[^/?]*/i;

@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Checks } from "../engine/types.js";
-import type { Logger } from "../support/loggers.js";
+import type { Logger, NestLogger } from "../support/loggers.js";
 
 /** Fits Express, Connect and `http.createServer`. */
 export type Middleware = (req: IncomingMessage, res: ServerResponse, next?: () => void) => void;
@@ -25,10 +25,13 @@ export interface HandlerOptions {
   timeoutMs?: number;
   /** Default 500. */
   failureStatus?: number;
-  /** Whether a check's own path shows why it fails, and whether JSON replies show details. */
+  /**
+   * Whether a check's own path shows why it fails, and whether JSON replies show details. By default only to a
+   * caller on loopback, and never in production or under Kubernetes.
+   */
   exposeErrors?: boolean | ((req: IncomingMessage) => boolean);
   /** Shown at the root of JSON replies. */
   info?: ServiceInfo;
   /** Logs changes of state. Default: a pino logger on standard output. */
-  logger?: Logger | false;
+  logger?: Logger | NestLogger | false;
 }

@@ -1,58 +1,197 @@
+// The one owner of a process's signals and of its exit. No other file of the library calls `process.exit`.
+import { ProcessServers } from "../connections/process-servers.js";
+import { SignalGate } from "../patches/signal-gate.js";
+import { setDeadline } from "../support/deadline.js";
+import { listenFirst } from "../support/listen.js";
 import { sharedOn } from "../support/process.js";
+import { catchCrashes } from "./crashes.js";
+import { type Children, FlagSeat } from "./flag-seat.js";
+import type { Member } from "./member.js";
+import { Stop } from "./stop.js";
+import type { Cause } from "./stop-log.js";
 
-const ONE_HEALTH =
-  'add your checks to that one, with import { health } from "kube-healthz/register" if it came from the flag, or drop the flag and call adopt() on your own';
+// npm, shells and init programs pass a signal on, and the process gets the original too.
+const REPEAT_WINDOW_MS = 1000;
 
-const inThisProcess = () =>
-  sharedOn(process, "owner", () => ({
-    owner: undefined as object | undefined,
-    /** The healths that serve probes or drain servers, each with the methods that it has called. */
-    users: new Map<object, Set<string>>(),
-  }));
+/** The same one for the ESM and the CommonJS copy of the package. */
+export const processOwner = () => sharedOn(process, "process-owner", () => new Owner());
 
-/**
- * A process has one owner. An adopting health answers the probes on every server, so the checks of
- * any other would be hidden in silence, and the pod would pass while they fail.
- */
-export class Ownership {
-  readonly #all = inThisProcess();
+export class Owner {
+  readonly servers = new ProcessServers();
 
-  get isOwner(): boolean {
-    return this.#all.owner === this;
+  /** Those that called `gracefulShutdown` or `adopt`. */
+  readonly #members = new Set<Member>();
+  readonly #gates = new Map<string, SignalGate>();
+  #flag: FlagSeat | undefined;
+  #stopCatchingCrashes: (() => void) | undefined;
+  /** The stop that ends the process. */
+  #stop: Stop | undefined;
+  #hasCrashed = false;
+  #workersFailed: Promise<boolean> | undefined;
+  #cancelRepeatWindow: (() => void) | undefined;
+  #isRepeatWindowOver = false;
+  #stopWatchingExit = () => {};
+
+  /** Once it is, its servers must stay closed and its signals caught, until it is gone. */
+  get isEndingProcess(): boolean {
+    return this.#stop !== undefined;
   }
 
-  /** Throws if another health owns the process. */
-  use(method: string): void {
-    const { owner, users } = this.#all;
-    if (owner && !this.isOwner) {
-      throw new Error(
-        `${method}() cannot be used: another health has adopted this process, through kube-healthz/register or adopt(), and would hide this one's checks; ${ONE_HEALTH}`,
-      );
+  join(member: Member): void {
+    this.#members.add(member);
+    this.#refresh();
+    this.#stop?.add(member);
+  }
+
+  seatFlag(member: Member, children: Children): void {
+    this.#flag = new FlagSeat(member, children, this.servers, () => this.#refresh());
+    this.#refresh();
+  }
+
+  leave(member: Member): void {
+    this.#members.delete(member);
+    if (this.#flag?.member === member) {
+      this.#flag.release();
+      this.#flag = undefined;
     }
-    users.set(this, (users.get(this) ?? new Set<string>()).add(method));
+    this.#refresh();
   }
 
-  /** Undoes `use`, for the methods that `isEnded` accepts. */
-  endUse(isEnded: (method: string) => boolean): void {
-    const methods = [...(this.#all.users.get(this) ?? [])].filter((method) => !isEnded(method));
-    if (methods.length > 0) this.#all.users.set(this, new Set(methods));
-    else this.#all.users.delete(this);
+  /** The members that a signal stops. The flag stands down for any other. */
+  get #acting(): Member[] {
+    const flag = this.#flag;
+    return this.#members.size === 0 && flag?.isActive && !flag.hasStoodDown
+      ? [flag.member]
+      : [...this.#members];
   }
 
-  /** Throws if another health came first. `by` is what the user did. */
-  claim(by: "adopt()" | "kube-healthz/register"): void {
-    const { owner, users } = this.#all;
-    const [, methods = []] = [...users].find(([user]) => user !== this) ?? [];
-    const [method] = owner && !this.isOwner ? ["adopt"] : methods;
-    if (method) {
-      throw new Error(
-        `${by} cannot be used: another health has already called ${method}(), and a process has one owner; keep one health, which either comes from kube-healthz/register or is your own with adopt()`,
-      );
+  /** Listens for just what the members need now. */
+  #refresh(): void {
+    const acting = this.#acting;
+    const taken = new Set<string>(acting.flatMap(({ options }) => options.signals));
+    const watched = new Set([...taken, ...(this.#flag?.isActive ? this.#flag.member.options.signals : [])]);
+    for (const signal of watched)
+      if (!this.#gates.has(signal)) this.#gates.set(signal, this.#gateFor(signal));
+    if (this.#stop) return;
+
+    for (const [signal, gate] of this.#gates) {
+      if (watched.has(signal)) gate.catchUnheard(taken.has(signal));
+      else if (this.#gates.delete(signal)) gate.uninstall();
     }
-    this.#all.owner = this;
+    const catchesCrashes = acting.some(({ options }) => options.drainOnCrash);
+    this.#stopCatchingCrashes?.();
+    this.#stopCatchingCrashes = catchesCrashes ? this.#catchCrashes() : undefined;
+    const adopts = this.#flag !== undefined || acting.some(({ way }) => way.drainsEveryServer);
+    this.servers.look(adopts || catchesCrashes || taken.size > 0);
   }
 
-  release(): void {
-    if (this.isOwner) this.#all.owner = undefined;
+  #gateFor(signal: string): SignalGate {
+    const gate: SignalGate = new SignalGate(signal, {
+      admits: () => this.#stop?.signal.phase === "passed on" || !this.#take(signal, gate),
+      unheard: () => {
+        if (this.#stop?.signal.phase === "passed on") return this.#handBack(this.#stop);
+        if (this.#take(signal, gate)) return;
+        // The last server has just closed. The process dies of the signal, as it would without the flag.
+        gate.catchUnheard(false);
+        process.kill(process.pid, signal);
+      },
+    });
+    return gate;
+  }
+
+  /** Returns whether the signal is held. If not, it does what it would do without us. */
+  #take(signal: string, gate: SignalGate): boolean {
+    const flag = this.#flag;
+    if (!this.#stop && !this.#beginsStop(signal, gate)) {
+      if (flag?.hasServer && flag.member.options.signals.some((each) => each === signal)) {
+        flag.hasStoodDown = true;
+        flag.member.health.beginDrain();
+        queueMicrotask(() => this.#refresh());
+      }
+      return false;
+    }
+    if (this.#stop?.signal.phase === "handed back" && gate.hasListeners) return false;
+    if (signal === "SIGINT" && this.#isRepeatWindowOver) void this.#interrupt();
+    if (!this.#cancelRepeatWindow) this.#openRepeatWindow();
+    if (flag?.children.hasWorkers && !gate.hasListeners)
+      this.#workersFailed ??= flag.children.stopWorkers(signal);
+    this.#beginStop({ signal }).signal.hold(gate);
+    return true;
+  }
+
+  #beginsStop(signal: string, gate: SignalGate): boolean {
+    const [flag, acting] = [this.#flag, this.#acting];
+    if (!acting.some(({ options }) => options.signals.some((each) => each === signal))) return false;
+    if (!flag || acting[0] !== flag.member) return true;
+    // A cluster's primary that has a listener stops its workers itself.
+    return flag.hasServer && !(flag.children.hasWorkers && gate.hasListeners);
+  }
+
+  /** The signal has come again and found no listener, so the stop goes on as if there had been none. */
+  #handBack(stop: Stop): void {
+    stop.handBack();
+    this.#openRepeatWindow();
+  }
+
+  #openRepeatWindow(): void {
+    const close = () => {
+      this.#isRepeatWindowOver = true;
+    };
+    this.#cancelRepeatWindow?.();
+    this.#isRepeatWindowOver = false;
+    // If a hook blocks, the repeat is handled late, but still before this deadline expires.
+    this.#cancelRepeatWindow = setDeadline(REPEAT_WINDOW_MS, close, { countsStalls: true, unref: true });
+  }
+
+  #catchCrashes(): () => void {
+    return catchCrashes({
+      crashed: (origin, error, isLogged) => {
+        const acting = this.#acting;
+        if (isLogged) acting.find(({ options }) => options.drainOnCrash)?.log.crashed(origin, error);
+        this.#hasCrashed = true;
+        this.#beginStop({ crash: origin }).crashed();
+        for (const drain of [...this.servers.drains, ...acting.flatMap(({ drains }) => [...drains])])
+          drain.failLastThrower();
+      },
+      starved: () => process.exit(1),
+    });
+  }
+
+  #beginStop(cause: Cause): Stop {
+    if (this.#stop) return this.#stop;
+    const stop = new Stop(this.#acting, this.servers, cause);
+    this.#stop = stop;
+    // First, so that a logger which flushes itself at the exit has the lines by then.
+    this.#stopWatchingExit = listenFirst(process, "exit", (code: number) => {
+      if (this.#hasCrashed && !code) process.exitCode = 1;
+      stop.exiting(code);
+    });
+    void stop.run().then((isOursToEnd) => (isOursToEnd ? this.#exitAfter(stop, cause) : undefined));
+    if (this.#flag) stop.include(this.#flag.member.health);
+    return stop;
+  }
+
+  async #exitAfter(stop: Stop, { signal = "" }: Cause): Promise<void> {
+    if ((await this.#workersFailed) || this.#hasCrashed || !stop.isClean) return this.#exit(1);
+    const numbers: Record<string, number> = process.getBuiltinModule("node:os").constants.signals;
+    const usualCode = stop.plan.way.exitsAsIfKilled ? 128 + (numbers[signal] ?? 0) : 0;
+    this.#exit(Number(process.exitCode ?? 0) || usualCode);
+  }
+
+  /** Ctrl-C, for a second time. */
+  async #interrupt(): Promise<void> {
+    const flushes: Promise<void>[] = [];
+    this.#isRepeatWindowOver = false;
+    this.#stop?.tell((log) => {
+      log.interrupted();
+      flushes.push(log.flush());
+    });
+    await Promise.all(flushes);
+    this.#exit(1);
+  }
+
+  #exit(code: number): void {
+    this.#stopWatchingExit();
+    process.exit(code);
   }
 }

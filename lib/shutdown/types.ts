@@ -1,8 +1,13 @@
 import type { Server as NetServer } from "node:net";
-import type { GrpcServer } from "../connections/grpc.js";
 
 /** A step of the shutdown. `signal` aborts when its time is up. */
 export type ShutdownHook = (context: { signal: AbortSignal }) => unknown;
+
+/** A `Server` of `@grpc/grpc-js`. */
+export interface GrpcServer {
+  tryShutdown(callback: (error?: Error) => void): void;
+  forceShutdown(): void;
+}
 
 /** A `WebSocketServer` of `ws`. */
 export interface WebSocketServer {
@@ -24,17 +29,17 @@ export interface ShutdownOptions {
   /** How long to serve on while routers learn that the pod is going. Default 5000 under Kubernetes, otherwise 0. */
   drainDelayMs?: number;
   /**
-   * The delay starts again with each new caller, and ends at this time at the latest. Default: a given
+   * The delay starts again with each request that is no probe, and ends at this time at the latest. Default: a given
    * `drainDelayMs`; otherwise three fifths of `timeoutMs` under Kubernetes, and 0 elsewhere.
    */
   maxDrainDelayMs?: number;
   /** How long an idle connection may still be used. Default: `keepAliveTimeout` after a delay, otherwise 0. */
   idleGraceMs?: number;
-  /** Bounds the whole sequence. Default 25000. */
+  /** Bounds the whole stop. Default 25000, or a little less than `KUBE_HEALTHZ_GRACE`. */
   timeoutMs?: number;
   /** Start together as the drain begins: deregister here. */
   onDrain?: ShutdownHook | readonly ShutdownHook[];
-  /** Start together once the servers take no new connection: end event streams and long polls here. */
+  /** Start together once the servers take no new connection: answer long polls here. */
   onStopListening?: ShutdownHook | readonly ShutdownHook[];
   /** Run in order once the connections are closed: end pools here. */
   onClose?: ShutdownHook | readonly ShutdownHook[];
@@ -42,7 +47,10 @@ export interface ShutdownOptions {
   signals?: readonly NodeJS.Signals[];
   /** On an uncaught exception or unhandled rejection: log it, run the sequence and exit with 1. Default false. */
   drainOnCrash?: boolean;
-  /** Ask callers to connect again while readiness fails, as is always done in a pause. Default false. */
+  /**
+   * Which callers are asked to connect again while readiness fails: `true` for all, `false` for none. By default,
+   * those that have had five failures and no success.
+   */
   shedWhenUnready?: boolean;
 }
 

@@ -1,48 +1,24 @@
-// Some handlers never end their response once the caller has gone, so the wait for one is short.
-const HANG_UP_WAIT_MS = 3000;
+/** The promises that were given to `health.track`. A stop waits for them as for requests. */
+export class TrackedWork {
+  /** Each hears when the first promise is added, and when any settles. */
+  readonly observers = new Set<() => void>();
+  #count = 0;
 
-/** The work that outlives its connection, or never had one. A drain waits for it. */
-export class Work {
-  readonly #tracked = new Set<Promise<unknown>>();
-  readonly #handlers = new Set<Promise<unknown>>();
-
-  /** How many tracked promises have not settled. */
-  get trackedCount(): number {
-    return this.#tracked.size;
+  /** How many have not settled. */
+  get count(): number {
+    return this.#count;
   }
 
   /** Returns a new promise, so that a rejection which the caller ignores is still reported as unhandled. */
   track<T>(work: PromiseLike<T>): Promise<T> {
-    const promise = Promise.resolve(work);
-    keepUntilSettled(this.#tracked, promise);
-    return promise.then((value) => value);
+    if (++this.#count === 1) this.#tell();
+    return Promise.resolve(work).finally(() => {
+      this.#count--;
+      this.#tell();
+    });
   }
 
-  /** The caller of this response has hung up, but its handler may still be using the pools that `onClose` ends. */
-  awaitHandler(response: { end(...args: never[]): unknown }): void {
-    const { setTimeout: sleep } = process.getBuiltinModule("node:timers/promises");
-    const ended = new AbortController();
-    const end = response.end.bind(response);
-    // On a closed connection `end` emits no event.
-    response.end = (...args) => {
-      ended.abort();
-      return end(...args);
-    };
-    keepUntilSettled(this.#handlers, sleep(HANG_UP_WAIT_MS, undefined, { signal: ended.signal, ref: false }));
+  #tell(): void {
+    for (const observer of this.observers) observer();
   }
-
-  /** Resolves when there is no work left, including any that is added meanwhile. */
-  async finished(): Promise<void> {
-    do {
-      await Promise.allSettled([...this.#tracked, ...this.#handlers]);
-      // The code that awaited one piece of work may be about to track the next.
-      await new Promise((resolve) => setImmediate(resolve));
-    } while (this.#tracked.size + this.#handlers.size > 0);
-  }
-}
-
-function keepUntilSettled(set: Set<Promise<unknown>>, promise: Promise<unknown>): void {
-  const forget = () => set.delete(promise);
-  set.add(promise);
-  promise.then(forget, forget);
 }

@@ -16,7 +16,8 @@ export interface Visit {
 export const ASKED_BY = Symbol.for("kube-healthz.asked-by");
 
 const ANSWERED = Symbol.for("kube-healthz.answered");
-const WATCHER = /^(kube-probe|ELB-HealthChecker|GoogleHC)\//;
+const PROBE_SERVER = Symbol.for("kube-healthz.probe-server");
+const HEALTH_CHECKER = /^(kube-probe|ELB-HealthChecker|GoogleHC)\//;
 const GRPC_HEALTH = "/grpc.health.v1.Health/";
 const MAX_FETCH_PATHS = 100;
 const MAX_PATH_BYTES = 256;
@@ -30,6 +31,18 @@ const identityOf = (request: Visit) => (request.httpVersionMajor === 2 && reques
 export function isKubelet(userAgent: unknown): boolean {
   return typeof userAgent === "string" && userAgent.startsWith("kube-probe/");
 }
+
+/** The kubelet, and the health checkers of AWS's and Google's balancers. */
+export function isHealthChecker(userAgent: unknown): boolean {
+  return typeof userAgent === "string" && HEALTH_CHECKER.test(userAgent);
+}
+
+/** Marks a server of `health.listen`, which no stop drains. */
+export function noteProbeServer<Server extends object>(server: Server): Server {
+  return Object.assign(server, { [PROBE_SERVER]: true });
+}
+
+export const isProbeServer = (server: object): boolean => PROBE_SERVER in server;
 
 export function noteAnswered(request: Visit): void {
   (identityOf(request) as Record<symbol, boolean>)[ANSWERED] = true;
@@ -46,8 +59,11 @@ export function wasAnswered(request: Visit): boolean {
 }
 
 export function isProbe(request: Visit): boolean {
-  const userAgent = String(request.headers["user-agent"]);
-  return WATCHER.test(userAgent) || pathOf(request).startsWith(GRPC_HEALTH) || wasAnswered(request);
+  return (
+    isHealthChecker(request.headers["user-agent"]) ||
+    pathOf(request).startsWith(GRPC_HEALTH) ||
+    wasAnswered(request)
+  );
 }
 
 /** Fit for a log: with no query, masked and short. */

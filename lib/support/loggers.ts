@@ -14,9 +14,6 @@ export interface NestLogger {
   error(message: string): unknown;
 }
 
-/** The same options, with a NestJS logger allowed too. */
-export type OrNestLogger<Options> = Options | (Omit<Options, "logger"> & { logger: NestLogger });
-
 export type Level = "info" | "warn" | "error";
 
 type Fields = { check?: string; err?: { message: string } };

@@ -37,11 +37,17 @@ function between(kind: string, min: number, max: number, isKind = Number.isFinit
   return rule(`${kind} from ${min} to ${max}`, (value) => isKind(value) && inRange(value as number));
 }
 
+/** Also takes the number as text, as `process.env.PORT` and a command's arguments are. */
+export function orDecimalText(inner: Rule<number>): Rule<number> {
+  return (value, label) =>
+    inner(typeof value === "string" && /^\s*\d+\s*$/.test(value) ? Number(value) : value, label);
+}
+
 export const integer = (min: number, max = Number.MAX_SAFE_INTEGER) =>
   between("an integer", min, max, Number.isInteger);
 export const milliseconds = (min = 1) => between("a number of milliseconds", min, MAX_TIMER_MS);
 export const ratio = between("a number", 0, 1);
-export const port = integer(1, 65535);
+export const port = orDecimalText(integer(1, 65535));
 export const boolean = rule<boolean>("true or false", (value) => typeof value === "boolean");
 export const string = rule<string>("a string", (value) => typeof value === "string");
 export const callable = <T>() => rule<T>("a function", (value) => typeof value === "function");
@@ -55,7 +61,7 @@ export const withMethods = <T>(expected: string, ...names: string[]) =>
   rule<T>(expected, (value) => hasMethods(value, ...names));
 
 export const hostToBind = optional(text("a host name or an IP address", /^\S+$/));
-export const portToBind = integer(0, 65535);
+export const portToBind = orDecimalText(integer(0, 65535));
 
 export const printableName = rule<string>(
   "a non-empty string without control characters",

@@ -23,3 +23,7 @@ export function sharedOn<T>(owner: object, name: string, create: () => T): T {
   if (!Object.hasOwn(owner, key)) Object.defineProperty(owner, key, { value: create() });
   return (owner as Record<symbol, T>)[key] as T;
 }
+
+/** The Eureka clients that have registered a health. A health is known by its `drainSignal`, which a copy of it shares. */
+export const registrationsOf = (drainSignal: AbortSignal) =>
+  sharedOn(drainSignal, "registrations", () => new Set<object>());

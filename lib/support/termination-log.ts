@@ -6,6 +6,8 @@ import { cutToBytes, withoutControls, withoutNumbers } from "./text.js";
 const PREFIX = "kube-healthz: ";
 // As much as the kubelet keeps.
 const MAX_BYTES = 4096;
+const CRASHES = new RegExp(`^${PREFIX}crashed: .*\\n?(?:  .*\\n?)*`, "gm");
+const HANDLED_ERROR_IS_CAUSE_FOR_MS = 5000;
 const STACK_FRAMES = 8;
 const FIRST_HOLD_MS = 1000;
 const MAX_HOLD_MS = 30_000;
@@ -80,12 +82,14 @@ export class TerminationLog {
         const found = bytes.toString("utf8", 0, fs.readSync(file, bytes, 0, MAX_BYTES, 0));
         if (found !== "" && !found.startsWith(PREFIX)) return;
         const at = this.#written ? found.indexOf(this.#written) : -1;
-        const [before, after] =
-          at < 0 ? [found, ""] : [found.slice(0, at), found.slice(at + this.#written.length)];
+        const others = at < 0 ? [found, ""] : [found.slice(0, at), found.slice(at + this.#written.length)];
+        // The crash of another process, such as a child, goes last and gets the room that is left.
+        const crashes = others.flatMap((text) => text.match(CRASHES) ?? []).join("");
+        const [before = "", after = ""] = others.map((text) => text.replace(CRASHES, ""));
         const gap = before === "" || before.endsWith("\n") ? "" : "\n";
         const own = this.#text(MAX_BYTES - Buffer.byteLength(before + gap + after));
         this.#written = own && gap + own;
-        const text = Buffer.from(before + this.#written + after);
+        const text = Buffer.from(cutToBytes(before + this.#written + after + crashes, MAX_BYTES));
         if (text.toString() === found) return;
         fs.writeSync(file, text, 0, text.length, 0);
         fs.ftruncateSync(file, text.length);
@@ -127,16 +131,17 @@ export function noteCrash(log: TerminationLog, thrown: unknown): void {
 
 /** Neither listener changes what a crash does, as one for "uncaughtException" would. */
 function watchForCrash(logs: ReadonlyMap<string, TerminationLog>): void {
-  let handled: { error: unknown } | undefined;
+  let handled: { error: unknown; at: number } | undefined;
   process.on("uncaughtExceptionMonitor", (error) => {
     const isHandled =
       process.listenerCount("uncaughtException") > 0 || process.hasUncaughtExceptionCaptureCallback();
-    if (isHandled) handled = { error };
+    if (isHandled) handled = { error, at: performance.now() };
     else for (const log of logs.values()) noteCrash(log, error);
   });
   process.on("exit", (code) => {
     for (const log of logs.values()) {
-      if (handled && Number(code) !== 0) noteCrash(log, handled.error);
+      const isRecent = handled && performance.now() - handled.at <= HANDLED_ERROR_IS_CAUSE_FOR_MS;
+      if (isRecent && Number(code) !== 0) noteCrash(log, handled?.error);
       log.settle();
     }
   });

@@ -1,8 +1,7 @@
 import { once } from "node:events";
 import { Worker } from "node:worker_threads";
-import type { Health, Logger } from "../index.js";
+import type { Health, Logger, NestLogger } from "../index.js";
 import { Log, loggerRule } from "../support/log.js";
-import type { OrNestLogger } from "../support/loggers.js";
 import {
   hostToBind,
   milliseconds,
@@ -27,7 +26,7 @@ export interface WatchdogOptions {
   maxStallMs?: number;
   /** How long it may be blocked before its stack goes to standard error, or false for never. Default 2000. */
   traceAfterMs?: number | false;
-  logger?: Logger | false;
+  logger?: Logger | NestLogger | false;
 }
 
 /** A running watchdog. */
@@ -53,10 +52,7 @@ const optionsRule = shape({
  * @example
  * await startWatchdog(health, { port: 9000 });
  */
-export async function startWatchdog(
-  health: Health,
-  options: OrNestLogger<WatchdogOptions>,
-): Promise<Watchdog> {
+export async function startWatchdog(health: Health, options: WatchdogOptions): Promise<Watchdog> {
   const { liveness, readiness, startup, paths, terminationLog, drainSignal } = healthRule(
     health,
     "startWatchdog health",

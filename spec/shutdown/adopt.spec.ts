@@ -56,12 +56,12 @@ describe("under load, a service's own shutdown runs once, after the traffic has 
 
 describe("the end of the process", () => {
   test.each([
-    ["no listener", "setInterval(() => {}, 1000);", 0, []],
+    ["no listener", "setInterval(() => {}, 1000);", 143, []],
     ["a listener's own code", 'process.on("SIGTERM", () => process.exit(143));', 143, []],
     [
       "a signal that is raised again",
       'setInterval(() => {}, 1000); process.once("SIGTERM", () => process.kill(process.pid, "SIGTERM"));',
-      0,
+      143,
       [],
     ],
     [
@@ -78,12 +78,17 @@ describe("the end of the process", () => {
        process.emit = function (event, ...rest) { if (event === "SIGTERM") say("traced"); return emit.call(this, event, ...rest); };
        process.on("SIGTERM", (signal) => say(signal));`,
       0,
-      ["traced", "SIGTERM"],
+      ["traced", "traced", "SIGTERM"],
     ],
   ])("with %s", async (_name, code, exitCode, said) => {
     const service = await start(code);
     expect([await service.stop("SIGTERM"), service.said()]).toEqual([exitCode, said]);
-    expect(service.logs().map(({ msg }) => msg)).toEqual(["shutdown started", "shutdown finished"]);
+    expect(
+      service
+        .logs()
+        .slice(1)
+        .map(({ msg }) => msg),
+    ).toEqual(["shutdown started", "shutdown finished"]);
   });
 
   test("comes at timeoutMs, with a warning, if its listeners leave it running", async () => {
@@ -104,13 +109,13 @@ describe("the end of the process", () => {
     expect([await service.stop("SIGTERM"), service.said()]).toEqual([1, ["hook", "listener"]]);
   });
 
-  test("comes at once with a second signal, over a second later", async () => {
+  test("comes at once with Ctrl-C, over a second later", async () => {
     const service = await start('process.on("SIGTERM", () => say("listener"));', {
       first: `${REGISTER} health.adopt({ drainDelayMs: 15_000 });`,
     });
     service.child.kill("SIGTERM");
     await service.printed("shutdown started").then(() => sleep(1500));
-    expect([await service.stop("SIGTERM"), service.said()]).toEqual([1, []]);
+    expect([await service.stop("SIGINT"), service.said()]).toEqual([1, []]);
   });
 
   test.each([
@@ -170,7 +175,7 @@ describe("which servers", () => {
        console.log(process.listenerCount("SIGTERM"), reference.deref());`,
       ["--expose-gc", ...FLAG],
     );
-    expect([await program.exited, program.output]).toEqual([0, "1 undefined\n"]);
+    expect([await program.exited, program.output]).toEqual([0, "0 undefined\n"]);
   });
 
   test("upgraded sockets are left to the listeners", async () => {
@@ -189,7 +194,7 @@ describe("the flag", () => {
     const service = await start("", { flags: ["--require", "kube-healthz/register"] });
     expect([(await get(service.port, "/readyz?verbose")).body, await service.stop("SIGINT")]).toEqual([
       "[+]shutdown ok\nreadyz check passed\n",
-      0,
+      130,
     ]);
   });
 
@@ -208,50 +213,29 @@ describe("the flag", () => {
   });
 });
 
-describe("a process has one owner", () => {
-  const outcomeOf = async (code) => {
-    const program = script(`import http from "node:http";
-      import { createHealth } from "kube-healthz";
-      const [own, server] = [createHealth(), http.createServer()];
-      const register = async () => (await import("kube-healthz/register")).health;
-      try { ${code}; console.log("no error"); } catch ({ message }) { console.log(message); }
-      process.exit();`);
-    await program.exited;
-    return program.output;
-  };
-  const USES = [
+describe("beside other healths", () => {
+  test.each([
     "middleware()",
     "fetchHandler()",
     "attach(server)",
     'listen(0, "127.0.0.1")',
     "gracefulShutdown(server)",
     "adopt()",
-  ];
-
-  test.each(USES)("%s throws after the flag, and makes the flag throw after it", async (use) => {
-    const name = use.split("(")[0];
-    expect(
-      await Promise.all(
-        [`await register(); await own.${use}`, `await own.${use}; await register()`].map(outcomeOf),
-      ),
-    ).toEqual([
-      expect.stringMatching(new RegExp(`^${name}\\(\\) cannot be used: .*kube-healthz/register`)),
-      expect.stringMatching(
-        new RegExp(`^kube-healthz/register cannot be used: .*${name}\\(\\).*keep one health`),
-      ),
-    ]);
-  });
-
-  test.each([
-    ["(await register()).gracefulShutdown(server)", /give its options to adopt/],
-    ["own.adopt(); own.adopt()", /call it once/],
-    [
-      'await register(); await new Promise((go) => server.listen(0, "127.0.0.1", go)); (await register()).adopt()',
-      /before the first server listens/,
-    ],
-    ["own.adopt().uninstall(); createHealth().gracefulShutdown(server)", /^no error/],
-  ])("%s", async (code, message) => {
-    expect(await outcomeOf(code)).toMatch(message);
+  ])("%s works before the flag, after it, and on the flag's own health", async (use) => {
+    const orders = [
+      `await register(); await own.${use}`,
+      `await own.${use}; await register()`,
+      `await (await register()).${use}`,
+    ];
+    const programs = orders.map((code) =>
+      script(`import http from "node:http";
+        import { createHealth } from "kube-healthz";
+        const [own, server] = [createHealth(), http.createServer()];
+        const register = async () => (await import("kube-healthz/register")).health;
+        ${code};
+        process.exit(7);`),
+    );
+    expect(await Promise.all(programs.map(({ exited }) => exited))).toEqual([7, 7, 7]);
   });
 
   test.each([
@@ -266,7 +250,7 @@ describe("a process has one owner", () => {
     expect([
       (await get(service.port, "/readyz?verbose")).body,
       await service.stop("SIGTERM"),
-      service.logs(),
+      service.logs().slice(1),
     ]).toEqual(["ok", ending, []]);
   });
 });

@@ -8,8 +8,10 @@ import { addHealthService } from "kube-healthz/grpc";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
 import { bind, healthClient, workClient, workDefinition } from "../support/grpc.js";
-import { connect, fakeTime, get, serve, sleep, tls } from "../support/index.js";
-import { install, ok } from "../support/shutdown.js";
+import { connect, fakeTime, get, serve, sleep, statusOf, times, tls, until } from "../support/index.js";
+import { grpcClient, http2Client } from "../support/protocol-clients.js";
+import { relay, repeatCalls } from "../support/rollout.js";
+import { install, keepAlive, ok } from "../support/shutdown.js";
 
 const inPod = () => vi.stubEnv("KUBERNETES_SERVICE_HOST", "127.0.0.1");
 const as = (agent) => (port) => get(port, "/", { headers: { "user-agent": agent } });
@@ -35,6 +37,7 @@ describe("the defaults", () => {
     [{ drainDelayMs: 5000, maxDrainDelayMs: 4000 }, /must be at least drainDelayMs \(5000\)/],
     [{ maxDrainDelayMs: 24_500 }, /must be before the cut-off/],
     [{ maxDrainDelayMs: "15s" }, /maxDrainDelayMs/],
+    [{ timeoutMs: 30 }, /timeoutMs must be a number of milliseconds from 100/],
     [{ shedWhenUnready: "yes" }, /shedWhenUnready/],
   ])("%j is refused", (options, message) => {
     expect(() => install([], { timeoutMs: 25_000, ...options })).toThrow(message);
@@ -68,14 +71,14 @@ describe("the defaults", () => {
     expect(server.listening).toBe(true);
     await advance(200);
     expect([server.listening, await finished]).toEqual([false, { clean: true }]);
-    expect(lines[1]).toMatchObject({
+    expect(lines.at(-2)).toMatchObject({
       level: "warn",
       msg: expect.stringMatching(/probably refused.*maxDrainDelayMs/),
     });
   });
 });
 
-describe("a new caller", () => {
+describe("a caller that starts the delay again", () => {
   const app = () =>
     express()
       .use((_req, _res, next) => setImmediate(next))
@@ -140,17 +143,37 @@ describe("a new caller", () => {
     expect(JSON.stringify(lines)).not.toContain("probably refused");
   });
 
-  test("is no further stream of a session that has called", async () => {
-    const { server, port } = await servers.http2();
-    const { shutdown } = install(server, { drainDelayMs: 300, maxDrainDelayMs: 60_000 });
-    const session = http2.connect(`http://127.0.0.1:${port}`);
-    const call = () => once(session.request().resume(), "close");
-    await call();
-    void shutdown();
-    for (let calls = 0; calls < 100 && !session.closed; calls++)
-      await Promise.allSettled([call(), sleep(30)]);
-    expect(server.listening).toBe(false);
+  test("is also a request on a connection that was there before, as a balancer's pool has", async () => {
+    const { server, port } = await servers.http();
+    const { shutdown } = install(server, { drainDelayMs: 500, maxDrainDelayMs: 60_000, idleGraceMs: 0 });
+    const pool = times(30, () => keepAlive());
+    await Promise.all(pool.map((connection) => get(port, "/", connection)));
+    const stopping = shutdown();
+    const statuses = [];
+    for (const connection of [...pool, ...pool.slice(0, 5)])
+      statuses.push(await sleep(50).then(() => statusOf(port, "/", connection)));
+    expect(statuses).toEqual(times(35, () => 200));
+    await stopping;
   });
+
+  test.each([
+    ["http2", (port) => http2Client(`http://127.0.0.1:${port}`)],
+    ["grpc", grpcClient],
+  ])(
+    "is also a stream of an open %s session, which gets GOAWAY after drainDelayMs",
+    async (kind, clientOf) => {
+      const { server, port } = await servers[kind]();
+      const { shutdown } = install(server, { drainDelayMs: 500, maxDrainDelayMs: 60_000 });
+      const choosePort = vi.fn(() => port);
+      const client = clientOf((await serve(relay(choosePort))).port);
+      const load = repeatCalls(() => client, { clients: 1, maxPauseMs: 100 });
+      await until(() => load.tally.served > 0);
+      const stopping = shutdown();
+      await sleep(1500);
+      expect([(await load.stop()).failures, choosePort.mock.calls.length]).toEqual([[], 2]);
+      await stopping;
+    },
+  );
 });
 
 test("a server that two healths drain closes cleanly, when the longer delay ends", async () => {

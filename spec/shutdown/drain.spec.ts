@@ -262,7 +262,7 @@ describe("servers", () => {
     const server = https.createServer(tls);
     const count = () => [
       ...["SIGTERM", "SIGINT"].map((signal) => process.listenerCount(signal)),
-      ...["request", "connection", "secureConnection"].map((event) => server.listenerCount(event)),
+      ...["connection", "secureConnection"].map((event) => server.listenerCount(event)),
     ];
     const before = count();
     const health = createHealth({ logger: false });

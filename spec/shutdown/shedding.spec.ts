@@ -7,7 +7,7 @@ import { addHealthService } from "kube-healthz/grpc";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
 import { bind, healthClient, workDefinition } from "../support/grpc.js";
-import { fakeTime, get, serve, sleep, times, tls, until } from "../support/index.js";
+import { connect, deferred, fakeTime, get, serve, sleep, times, tls, until } from "../support/index.js";
 import { grpcClient, http2Client } from "../support/protocol-clients.js";
 import { httpClient, relay, repeatCalls } from "../support/rollout.js";
 import { install, keepAlive, ok } from "../support/shutdown.js";
@@ -137,6 +137,78 @@ describe("when callers are sent away", () => {
       expect(heard).toEqual(["keep-alive", "keep-alive", told, "keep-alive", "keep-alive"]);
     },
   );
+});
+
+describe("by default, an unready pod lets go of a caller that it only fails", () => {
+  const answer = (req, res) => res.writeHead(Number(req.url.slice(1))).end("reply");
+  const FIVE = times(5, () => 503);
+
+  test.each([
+    [undefined, false, FIVE, true],
+    [undefined, false, [500, 502, 503, "readyz", 504, 599], true],
+    [undefined, false, FIVE.slice(1), false],
+    [undefined, false, [200, ...FIVE, ...FIVE], false],
+    [undefined, false, [503, 404, ...FIVE], false],
+    [undefined, false, times(6, () => "readyz"), false],
+    [undefined, true, FIVE, false],
+    [false, false, FIVE, false],
+  ])("option %s, ready %s, replies %j: %s", async (shedWhenUnready, isReady, statuses, leaves) => {
+    const { health, db, port, lines } = await start({ shedWhenUnready }, answer);
+    const client = keepAlive();
+    await get(port, "/200", client);
+    db.mockReturnValue(isReady);
+    await health.readiness.run();
+    const told = [];
+    for (const status of statuses) told.push((await get(port, `/${status}`, client)).headers.connection);
+    expect(told.indexOf("close")).toBe(leaves ? statuses.length - 1 : -1);
+    expect(lines.some(({ because }) => because === "unready")).toBe(leaves);
+  });
+
+  test("the count starts again when readiness fails anew", async () => {
+    const { health, db, port } = await start({}, answer);
+    const [client, told] = [keepAlive(), []];
+    for (const isReady of [false, true, false]) {
+      db.mockReturnValue(isReady);
+      await health.readiness.run();
+      for (const status of FIVE.slice(1))
+        told.push((await get(port, `/${status}`, client)).headers.connection);
+    }
+    expect(new Set(told)).toEqual(new Set(["keep-alive"]));
+  });
+
+  test.each([
+    [grpc.status.UNAVAILABLE, 2],
+    [grpc.status.NOT_FOUND, 1],
+  ])("after gRPC's status %i, a client has made %i connections", async (code, connections) => {
+    const server = new grpc.Server();
+    server.addService(workDefinition, { Do: (_call, reply) => reply({ code }) });
+    const port = await bind(server);
+    const { health, uninstall } = install(server);
+    const choosePort = vi.fn(() => port);
+    const client = grpcClient((await serve(relay(choosePort))).port);
+    onTestFinished(() => [uninstall(), client.close(), server.forceShutdown()]);
+    await health.readiness.add("db", () => false).run();
+    for (let call = 0; call < 26; call++) await Promise.allSettled([client.call(), sleep(100)]);
+    expect(choosePort).toHaveBeenCalledTimes(connections);
+  });
+});
+
+test.each([
+  ["reads", (req) => text(req)],
+  ["ignores", () => "halfrest"],
+])("in a pause, a slow upload is not cut after an early 202 by a handler that %s it", async (_name, read) => {
+  const body = deferred();
+  const { health, port } = await start({}, (req, res) => {
+    body.resolve(read(req));
+    res.writeHead(202).end();
+  });
+  health.pause();
+  const client = await connect(port, "POST / HTTP/1.1\r\nHost: pod\r\nContent-Length: 8\r\n\r\nhalf");
+  await sleep(2300);
+  expect([client.received.slice(0, 12), client.readableEnded]).toEqual(["HTTP/1.1 202", false]);
+  client.write("rest");
+  await once(client, "close");
+  expect(await body.promise).toBe("halfrest");
 });
 
 describe("nothing is lost", () => {

@@ -49,7 +49,7 @@ test("what will not end is cut off in time for the hooks, and the log says so", 
   const stream = await connect(service.port, "GET /stream HTTP/1.1\r\nHost: pod\r\n\r\n");
   const upgraded = await connect(
     service.port,
-    "GET / HTTP/1.1\r\nHost: pod\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
+    "GET / HTTP/1.1\r\nHost: pod\r\nConnection: Upgrade\r\nUpgrade: other\r\n\r\n",
   );
   await connect(service.port);
   await until(() => stream.received && upgraded.received);
@@ -79,7 +79,7 @@ test("a connection that never sent a request holds nothing up", async () => {
   expect(await service.stop("SIGTERM")).toBe(0);
 });
 
-test("a second signal, over a second later, ends it at once", async () => {
+test("Ctrl-C, over a second later, ends it at once", async () => {
   const service = await start({ drainDelayMs: 500_000, timeoutMs: 600_000 });
   service.child.kill("SIGTERM");
   await draining(service);

@@ -2,7 +2,16 @@ import fs, { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createHealth } from "kube-healthz";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { fail, fakeTime, fromRoot, node, script, statusOf, until } from "../support/index.js";
+import {
+  fail,
+  fakeTime,
+  fromRoot,
+  heapAfterCollection,
+  node,
+  script,
+  statusOf,
+  until,
+} from "../support/index.js";
 import { scratchFolder } from "../support/real-servers.js";
 
 function logFile(text = "") {
@@ -94,6 +103,18 @@ describe("a failing check", () => {
     expect(read()).toBe(text);
   });
 
+  test("that is removed leaves nothing behind", async () => {
+    const { liveness } = createHealth({ logger: false, terminationLog: logFile().path });
+    const before = heapAfterCollection();
+    for (let count = 0; count < 400; count++) {
+      const name = Buffer.alloc(50_000, `${count} `).toString();
+      await liveness.add(name, fail()).run();
+      liveness.remove(name);
+    }
+    expect(heapAfterCollection() - before).toBeLessThan(10_000_000);
+    expect(liveness.names()).toEqual([]);
+  });
+
   test("creates no file, and survives one that cannot be written", async () => {
     const missing = `${logFile().path}-missing`;
     for (const path of [missing, fromRoot("")])
@@ -118,6 +139,7 @@ describe("the end of a process", () => {
     [`health.gracefulShutdown([], { drainOnCrash: true }); ${THROW}`, 1, CRASHED],
     [`process.on("uncaughtException", () => process.exit(4)); ${THROW}`, 4, CRASHED],
     [`process.on("uncaughtException", () => {}); ${THROW}`, 0, /^$/],
+    [`process.on("uncaughtException", () => setTimeout(() => process.exit(143), 5200)); ${THROW}`, 143, /^$/],
     ["health.gracefulShutdown([]); process.kill(process.pid); setTimeout(() => {}, 9000);", 0, /^$/],
   ])("%s", async (code, exitCode, expected) => {
     const { path, read } = logFile();
@@ -125,6 +147,17 @@ describe("the end of a process", () => {
     expect([logged[0], read()]).toEqual([exitCode, expect.stringMatching(expected)]);
     expect(logged).toEqual(plain);
   });
+});
+
+test("the crashes of children do not hide the service's own", async () => {
+  const { path, read } = logFile();
+  const crash = (message) =>
+    `require("kube-healthz").createHealth({ terminationLog: ${JSON.stringify(path)} }); throw new Error("${message}".repeat(100));`;
+  const child = `require("child_process").spawnSync(process.execPath, ["-e", ${JSON.stringify(crash("a child's bug "))}]);`;
+  await node(["-e", child.repeat(4) + crash("its own bug ")]).exited;
+  expect(read()).toMatch(
+    /^kube-healthz: crashed: Error: its own bug .*\nkube-healthz: crashed: Error: a child's/s,
+  );
 });
 
 describe("with the watchdog", () => {

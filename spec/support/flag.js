@@ -42,7 +42,9 @@ export async function expectStopToLoseNothing(
   target = spare.port;
   const exitCode = await program.exited;
   expect((await load.stop()).failures).toEqual([]);
-  const ours = program.logs().filter(({ name }) => name === "kube-healthz");
+  const ours = program
+    .logs()
+    .filter(({ name, msg }) => name === "kube-healthz" && !msg.includes("only on loopback"));
   expect(ours.filter(({ level }) => level > 30)).toEqual([]);
   expect(ours.at(-1)).toMatchObject({ msg: "shutdown finished", clean: true });
   return exitCode;

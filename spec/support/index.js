@@ -95,12 +95,16 @@ export function blockEventLoop(ms) {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 }
 
+export function heapAfterCollection() {
+  v8.setFlagsFromString("--expose-gc");
+  vm.runInNewContext("gc")();
+  return process.memoryUsage().heapUsed;
+}
+
 /** Waits until nothing holds the targets of these WeakRefs. */
 export function collected(references) {
-  v8.setFlagsFromString("--expose-gc");
-  const collectGarbage = vm.runInNewContext("gc");
   return until(() => {
-    collectGarbage();
+    heapAfterCollection();
     return references.every((reference) => reference.deref() === undefined);
   });
 }

@@ -1,6 +1,6 @@
 import { Handler } from "kube-healthz";
 import { describe, expect, test, vi } from "vitest";
-import { fail, get, recordLogs, script, serve } from "./index.js";
+import { fail, get, recordLogs, script, serve } from "../support/index.js";
 
 test("one line and one event for each change", async () => {
   const { logger, lines } = recordLogs();

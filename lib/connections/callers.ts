@@ -1,8 +1,8 @@
 import type { EventEmitter } from "node:events";
 import { isProbe, type Visit } from "../support/callers.js";
 
-/** Knows when a router last sent us someone new. Probes do not count: they come whether or not we get traffic. */
-export class NewCallers {
+/** Knows when a server last had a caller. Probes do not count: they come whether or not the pod gets traffic. */
+export class RecentCallers {
   #lastAt = -Infinity;
   /** A request may still turn out to be a probe, once it reaches a handler of ours. */
   readonly #inFlight = new Map<Visit, number>();
@@ -13,7 +13,7 @@ export class NewCallers {
     return lastAt;
   }
 
-  /** Takes the first request of a connection. `response` emits "close" when that is over; an upgrade has none. */
+  /** `response` emits "close" when the request is over. An upgrade has none. */
   arrived(visit: Visit, response?: EventEmitter): void {
     const at = performance.now();
     const settle = () => {

@@ -7,8 +7,8 @@ import { build } from "esbuild";
 import { Handler } from "kube-healthz";
 import { expect, onTestFinished, test } from "vitest";
 import winston from "winston";
-import { fail, freePort, fromRoot, node, statusOf, until } from "./index.js";
-import { scratchFolder } from "./real-servers.js";
+import { fail, freePort, fromRoot, node, statusOf, until } from "../support/index.js";
+import { scratchFolder } from "../support/real-servers.js";
 
 /** A service with the default logger, whose check flips at each probe and so logs 2 KiB each time. */
 async function probeWithOutput(stdout, prepare = (_child) => {}) {

@@ -1,0 +1,143 @@
+import type { Http2Stream, IncomingHttpHeaders, ServerHttp2Session, ServerHttp2Stream } from "node:http2";
+import type { Socket } from "node:net";
+import { dropLaterWrites, type Ending } from "../patches/replies.js";
+import { isProbe, type Visit } from "../support/callers.js";
+import type { ServerState } from "./server-state.js";
+import { CLOSING, deliveredBy, IDLE, type Unfinished } from "./unfinished.js";
+
+// A caller that is shed may come straight back, and must not spin.
+const MIN_AGE_MS = 2000;
+// How long a client has to close its connection after its last stream, before we do.
+const LINGER_MS = 1000;
+const HEALTH_WATCH = "/grpc.health.v1.Health/Watch";
+/** UNKNOWN, INTERNAL and UNAVAILABLE. */
+const GRPC_FAILURES = [2, 13, 14];
+
+interface Call {
+  readonly visit: Visit;
+  readonly since: number;
+  /** What the handler calls `end` on: the stream, or the response of the "request" event. */
+  response: Ending;
+}
+
+/** One session of HTTP/2 or gRPC, until its socket has closed. */
+export class Session {
+  readonly socket: Socket;
+  readonly #session: ServerHttp2Session;
+  readonly #server: ServerState;
+  readonly #calls = new Map<ServerHttp2Stream, Call>();
+  readonly #openedAt = performance.now();
+  #deliveredBy = 0;
+  #shedTimer: NodeJS.Timeout | undefined;
+  #lingerTimer: NodeJS.Timeout | undefined;
+
+  constructor(session: ServerHttp2Session, server: ServerState) {
+    // `session.socket` is a proxy, and is gone before the socket is. `valueOf` gives the socket itself.
+    this.socket = session.socket.valueOf() as Socket;
+    this.#session = session;
+    this.#server = server;
+    session.once("close", server.changed);
+    server.shedding.opened(session, () => this.goAway());
+    if (server.phase === "closed") this.goAway();
+    else if (server.shedding.whom === "everyone") this.shed();
+  }
+
+  get streams(): Iterable<Http2Stream> {
+    return this.#calls.keys();
+  }
+
+  started(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): void {
+    const visit = { method: headers[":method"], url: headers[":path"], headers, httpVersionMajor: 2, stream };
+    const call: Call = { visit, since: performance.now(), response: stream };
+    const bytesBefore = this.socket.bytesWritten;
+    if (this.#server.phase === "delay") this.#server.callers.arrived(visit, stream);
+    this.#calls.set(stream, call);
+    stream.once("close", () => {
+      const { shedding } = this.#server;
+      this.#calls.delete(stream);
+      // The other streams' bytes are counted too, which can only make the wait longer than it need be.
+      this.#deliveredBy = Math.max(this.#deliveredBy, deliveredBy(this.socket.bytesWritten - bytesBefore));
+      if (!stream.aborted) {
+        if (shedding.whom === "failed" && !isProbe(visit) && shedding.countReply(this, hasFailed(stream)))
+          this.shed();
+      } else if (!isEventStream(stream, visit) && !headers["content-type"]?.startsWith("application/grpc")) {
+        this.#server.callerHungUp(call.response);
+      }
+      this.#lingerIfDone();
+      this.#server.changed();
+    });
+  }
+
+  /** The "request" event has wrapped this stream in a response. */
+  answeredThrough(stream: ServerHttp2Stream, response: Ending): void {
+    const call = this.#calls.get(stream);
+    if (call) call.response = response;
+  }
+
+  closed(): void {
+    clearTimeout(this.#shedTimer);
+    clearTimeout(this.#lingerTimer);
+  }
+
+  /** Sends GOAWAY. The open streams finish. */
+  goAway(): void {
+    this.#session.close();
+    this.#lingerIfDone();
+  }
+
+  shed(): void {
+    const waitMs = this.#openedAt + MIN_AGE_MS - performance.now();
+    clearTimeout(this.#shedTimer);
+    if (this.#server.shedding.whom === "nobody") return;
+    if (waitMs > 0) this.#shedTimer = setTimeout(() => this.shed(), waitMs).unref();
+    else this.goAway();
+  }
+
+  /** With `awaited`, other streams are left out. */
+  list(into: Unfinished[], awaited?: WeakSet<object>): void {
+    if (this.#calls.size === 0 && (!awaited || awaited.has(this)))
+      into.push(this.#session.closed || this.#session.destroyed ? CLOSING : IDLE);
+    for (const [stream, call] of this.#calls) {
+      const unfinished = describe(stream, call);
+      if (!awaited || awaited.has(stream) || unfinished.end) into.push(unfinished);
+    }
+  }
+
+  destroy(): void {
+    this.#session.destroy();
+    this.socket.destroy();
+  }
+
+  /** After GOAWAY and the last stream, Node waits for ever for the peer to close. One whose machine has gone never does. */
+  #lingerIfDone(): void {
+    if (!this.#session.closed || this.#calls.size > 0 || this.socket.destroyed) return;
+    const waitMs = Math.max(LINGER_MS, this.#deliveredBy - performance.now());
+    // Streams that began before we knew of the session keep it from being destroyed.
+    const hangUp = () => (this.#session.destroyed ? this.socket.destroy() : this.#lingerIfDone());
+    clearTimeout(this.#lingerTimer);
+    this.#lingerTimer = setTimeout(hangUp, waitMs).unref();
+  }
+}
+
+function describe(stream: ServerHttp2Stream, { visit, since, response }: Call): Unfinished {
+  if (visit.url === HEALTH_WATCH && !stream.closed) return { kind: "endless", end: () => stream.close() };
+  if (!isEventStream(stream, visit))
+    return { kind: "request", visit, since, mayBeLongPoll: visit.method === "GET" && !stream.headersSent };
+  if (stream.writableEnded) return CLOSING;
+  const end = () => {
+    response.end();
+    dropLaterWrites(response);
+  };
+  return { kind: "eventStream", visit, since, end };
+}
+
+function isEventStream(stream: ServerHttp2Stream, { method }: Visit): boolean {
+  const isItsType = ([name, value]: [string, unknown]) =>
+    name.toLowerCase() === "content-type" && /^\s*text\/event-stream/i.test(String(value));
+  return method === "GET" && stream.headersSent && Object.entries(stream.sentHeaders).some(isItsType);
+}
+
+function hasFailed({ sentHeaders, sentTrailers }: ServerHttp2Stream): boolean {
+  const grpcStatus = sentTrailers?.["grpc-status"] ?? sentHeaders?.["grpc-status"];
+  return Number(sentHeaders?.[":status"]) >= 500 || GRPC_FAILURES.includes(Number(grpcStatus));
+}

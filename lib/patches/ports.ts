@@ -1,0 +1,42 @@
+// Patches a server as its port closes.
+import type { Server } from "node:http";
+
+/** Node's own, private view of a listening port. */
+interface WithHandle {
+  _handle?: { close(): void } | null;
+}
+
+/** Unlike `server.close`, this leaves idle connections open, since a client may be writing to one just now. */
+export function closePort(server: Server, onEmpty?: () => void): void {
+  // oxlint-disable-next-line typescript/unbound-method -- it is only put back
+  const { closeIdleConnections } = server;
+  server.closeIdleConnections = () => {};
+  try {
+    server.close(onEmpty);
+  } finally {
+    server.closeIdleConnections = closeIdleConnections;
+  }
+}
+
+/**
+ * Closes the port, but leaves the server for its owner to close. A framework may skip its clean-up if
+ * `close` fails, or run it at the "close" event. Node takes a server for open while it has a handle,
+ * so it gets one with no port behind it. Replacing `server.close` would miss a copy that was bound earlier.
+ *
+ * Returns a function that closes the server, if its owner has not.
+ */
+export function closePortUnseen(server: Server): () => void {
+  const inner = server as WithHandle;
+  if (!inner._handle) return () => {};
+  const address = server.address();
+  const getsockname = (out: object) => {
+    Object.assign(out, address);
+    return 0;
+  };
+  const standIn = { close() {}, ref() {}, unref() {}, ...(typeof address === "object" && { getsockname }) };
+  inner._handle.close();
+  inner._handle = standIn;
+  return () => {
+    if (inner._handle === standIn) closePort(server);
+  };
+}

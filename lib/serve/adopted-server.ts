@@ -1,0 +1,87 @@
+import type { EventEmitter } from "node:events";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { passBehind } from "../patches/server-emit.js";
+import { noteAnswered } from "../support/callers.js";
+import { NodeProbe } from "./node-adapter.js";
+import { OwnRoute } from "./own-route.js";
+import type { HealthRoute } from "./paths.js";
+import type { Reply } from "./reply.js";
+import { findRoute } from "./routes.js";
+import { parseTarget } from "./target.js";
+import type { Dispatch } from "./trial-request.js";
+
+// The kubelet waits 1 s, and our checks have yet to run.
+const MAX_WAIT_MS = 500;
+
+export interface AdoptionSettings {
+  readonly routes: readonly HealthRoute[];
+  readonly drainSignal: AbortSignal;
+  /** A request that is no probe of ours. */
+  readonly onOther: (req: IncomingMessage, res: ServerResponse) => void;
+  /** We have found out whether the service answers this path. */
+  readonly onResult: (path: string, isServicesOwn: boolean) => void;
+}
+
+/** Answers the probes on a server that may have health routes of its own. A probe must pass our checks, and then those. */
+export class AdoptedServer {
+  readonly #settings: AdoptionSettings;
+  readonly #dispatch: Dispatch;
+  readonly #ownRoutes = new Map<string, OwnRoute>();
+
+  constructor(server: EventEmitter, settings: AdoptionSettings) {
+    this.#settings = settings;
+    this.#dispatch = (req, res) => passBehind(server, this.intercept, req, res);
+  }
+
+  /** Returns whether it has taken the request. */
+  readonly intercept = (req: IncomingMessage, res: ServerResponse): boolean => {
+    const found = findRoute(this.#settings.routes, req.url ?? "/");
+    const check = found && !found.route.isExact ? parseTarget(found.rest)?.check : "";
+    // A path below ours that names none of our checks, such as /healthz/readiness, is the service's.
+    if (!found || check === undefined || (check !== "" && !found.route.checks.answersFor(check))) {
+      this.#settings.onOther(req, res);
+      return false;
+    }
+    const { route, rest } = found;
+    const path = check === "" ? route.path : `${route.path}/${check}`;
+    const own = this.#ownRoutes.get(path) ?? new OwnRoute(route.path, route.group === "readiness");
+    const answer = () =>
+      route.answer(rest, own.exists ? this.#passedOn(req, res, own) : new NodeProbe(req, res));
+    noteAnswered(req);
+    this.#ownRoutes.set(path, own);
+
+    const isFailing = route.group === "readiness" && this.#settings.drainSignal.aborted;
+    if (!isFailing) own.askIfDue(this.#dispatch, req, rest);
+    if (isFailing || !own.asking) answer();
+    else void this.#waitFor(own, route, path).then(answer);
+    return true;
+  };
+
+  /** Readiness and start-up wait for the first result, so that no pod is ready before its own route says so. */
+  #waitFor(own: OwnRoute, { group }: HealthRoute, path: string): Promise<void> {
+    const { drainSignal, onResult } = this.#settings;
+    const waitsForResult = own.exists === undefined && group !== "liveness";
+    return new Promise((resolve) => {
+      const end = () => {
+        clearTimeout(timer);
+        drainSignal.removeEventListener("abort", end);
+        resolve();
+      };
+      const timer = waitsForResult ? undefined : setTimeout(end, MAX_WAIT_MS);
+      drainSignal.addEventListener("abort", end);
+      void own.asking?.then(() => onResult(path, own.exists === true)).then(end);
+    });
+  }
+
+  #passedOn(req: IncomingMessage, res: ServerResponse, own: OwnRoute): NodeProbe {
+    const probe = new NodeProbe(req, res);
+    const answerOurselves = probe.reply.bind(probe);
+    probe.reply = (reply: Reply) => {
+      if (reply.status >= 400) return answerOurselves(reply);
+      res.once("close", () => (res.statusCode >= 400 || !res.writableEnded) && own.failedProbe());
+      // Outside our promises, so that a throw is the uncaught exception that it would be without us.
+      process.nextTick(() => this.#dispatch(req, res) || answerOurselves(reply));
+    };
+    return probe;
+  }
+}

@@ -1,0 +1,201 @@
+import type { Server } from "node:http";
+import { type GivenServer, serversRule } from "../connections/recognise.js";
+import type { ServerDrain } from "../connections/server-drain.js";
+import type { Shed, Shedder } from "../connections/shedding.js";
+import { DELAY, type Environment, GRACE } from "../support/environment.js";
+import type { Log } from "../support/log.js";
+import { withMethods } from "../support/options.js";
+import { noteAddress } from "../support/reachability.js";
+import type { TerminationLog } from "../support/termination-log.js";
+import type { Children } from "./flag-seat.js";
+import { Member, type StoppingHealth } from "./member.js";
+import { adoptOptionsRule, type Options, shutdownOptionsRule } from "./options.js";
+import { processOwner } from "./owner.js";
+import { type Plan, planOf } from "./plan.js";
+import { Stop } from "./stop.js";
+import { StopLog } from "./stop-log.js";
+import type { ShutdownController } from "./types.js";
+import { ADOPT, FLAG, GRACEFUL_SHUTDOWN, type WayIn } from "./ways-in.js";
+import { TrackedWork } from "./work.js";
+
+const promiseRule = withMethods<PromiseLike<never>>("a promise, such as the result of runJob()", "then");
+
+/** What the shutdown needs of the rest of a `createHealth`. */
+export interface ServedHealth {
+  readonly log: Log;
+  readonly terminationLog: TerminationLog | undefined;
+  readonly environment: Environment;
+  readonly readiness: { readonly isPaused: boolean; readonly isFailing: boolean };
+  isRegistered(): boolean;
+  /** Serves the probes on a server, until `unadopt`. */
+  adopt(server: Server): void;
+  unadopt(): void;
+  /** Fails readiness, and aborts `drainSignal`. */
+  beginDrain(): void;
+  rest(): void;
+  close(): Promise<void>;
+}
+
+/** The shutdown of one `createHealth`: the three ways in which it joins the process's stop. */
+export class HealthShutdown implements StoppingHealth, Shedder {
+  readonly work = new TrackedWork();
+  sheds: Shed = "nobody";
+
+  readonly #health: ServedHealth;
+  readonly #owner = processOwner();
+  #installed: Member | undefined;
+  #flag: Member | undefined;
+  #hasToldOfShedding = false;
+
+  constructor(health: ServedHealth) {
+    this.#health = health;
+  }
+
+  gracefulShutdown(servers: unknown, options: unknown): ShutdownController {
+    const given = shutdownOptionsRule(options, "gracefulShutdown options");
+    return this.#install(GRACEFUL_SHUTDOWN, given, serversRule(servers, "gracefulShutdown servers"));
+  }
+
+  adopt(options: unknown): ShutdownController {
+    const { servers, ...given } = adoptOptionsRule(options, "adopt options");
+    return this.#install(ADOPT, given, servers);
+  }
+
+  /** `onFirstServer` runs when the process shows that it is a service, and not npm or a build step. */
+  joinAsFlag(children: Children, onFirstServer: () => void): void {
+    const { servers } = this.#owner;
+    const member = this.#newMember(FLAG, shutdownOptionsRule(undefined, "the flag"));
+    const greet = () => {
+      servers.observers.delete(greet);
+      onFirstServer();
+      const { isDelayShortened, drainDelayMs, timeoutMs } = this.#planOf(member.options, FLAG);
+      const message = `${DELAY} does not fit in the time that a stop may take, and was shortened; raise ${GRACE}`;
+      if (isDelayShortened && !this.#installed) this.#health.log.warn({ drainDelayMs, timeoutMs }, message);
+    };
+    this.#flag = member;
+    servers.observers.add(greet).add(this.#adoptServer);
+    this.#owner.seatFlag(member, children);
+  }
+
+  track<T>(work: PromiseLike<T>): Promise<T> {
+    return this.work.track<T>(promiseRule(work, "track(): the work"));
+  }
+
+  /** Sends callers away, or stops that, as readiness now stands. */
+  followReadiness(): void {
+    const { isPaused, isFailing } = this.#health.readiness;
+    const member = this.#installed ?? this.#flag;
+    const whenUnready = member?.options.shedWhenUnready ?? "failed";
+    const ifFailing = whenUnready === true ? "everyone" : whenUnready || "nobody";
+    const sheds = (member && ((isPaused && "everyone") || (isFailing && ifFailing))) || "nobody";
+    if (sheds === this.sheds) return;
+    [this.sheds, this.#hasToldOfShedding] = [sheds, false];
+    const drains = this.#drains;
+    for (const drain of drains) drain.shedFor(this);
+    if (sheds === "everyone" && drains.length > 0) this.sentOneAway();
+  }
+
+  sentOneAway(): void {
+    if (this.#hasToldOfShedding) return;
+    this.#hasToldOfShedding = true;
+    const because = this.#health.readiness.isPaused ? "paused" : "unready";
+    this.#health.log.info({ because }, "asking callers to connect elsewhere");
+  }
+
+  follow(drain: ServerDrain): void {
+    drain.shedFor(this);
+    noteAddress(drain.server, this.#health.log);
+  }
+
+  planFor(options: Options, way: WayIn): Plan {
+    const plan = this.#planOf(options, way);
+    // Nobody routes requests to a worker, or to a cluster's primary.
+    const needsNoDelay = way === FLAG && this.#owner.servers.drains.length === 0;
+    return needsNoDelay ? { ...plan, drainDelayMs: 0, maxDrainDelayMs: 0, delayFrom: "no server" } : plan;
+  }
+
+  beginDrain(): void {
+    this.#health.beginDrain();
+  }
+
+  rest(): void {
+    this.#health.rest();
+  }
+
+  close(): Promise<void> {
+    return this.#health.close();
+  }
+
+  get #drains(): ServerDrain[] {
+    const adopts = this.#flag !== undefined || this.#installed?.way.drainsEveryServer;
+    return [...(this.#installed?.drains ?? []), ...(adopts ? this.#owner.servers.drains : [])];
+  }
+
+  #planOf(options: Options, way: WayIn): Plan {
+    const { environment } = this.#health;
+    return planOf(options, way, { environment, isRegistered: this.#health.isRegistered() });
+  }
+
+  #newMember(way: WayIn, options: Options): Member {
+    return new Member(this, way, options, new StopLog(this.#health.log, this.#health.terminationLog));
+  }
+
+  readonly #adoptServer = (drain?: ServerDrain): void => {
+    if (!drain) return;
+    this.#health.adopt(drain.server);
+    this.follow(drain);
+  };
+
+  #install(way: WayIn, options: Options, given: readonly GivenServer[]): ShutdownController {
+    const [owner, earlier] = [this.#owner, this.#installed?.way.name];
+    if (earlier)
+      throw new Error(`${earlier} is already installed on this health; make one call, with all the servers`);
+    // Throws now, and not at the signal, if the times do not fit.
+    this.#planOf(options, way);
+    const member = this.#newMember(way, options);
+    this.#installed = member;
+    this.#health.log.load();
+    member.take(given);
+    owner.join(member);
+    if (way.drainsEveryServer) {
+      owner.servers.observers.add(this.#adoptServer);
+      for (const drain of owner.servers.drains) this.#adoptServer(drain);
+      for (const { server } of member.drains) owner.servers.add(server);
+    }
+    this.followReadiness();
+
+    const shutdown = async () => {
+      if (!member.hasBegun) void this.#stopAlone(member);
+      await member.finished;
+    };
+    return { shutdown, finished: member.finished, uninstall: () => this.#uninstall(member) };
+  }
+
+  async #stopAlone(member: Member): Promise<void> {
+    const stop = new Stop([member], this.#owner.servers, {});
+    await stop.run();
+    if (!this.#owner.isEndingProcess) {
+      stop.release();
+      this.#uninstall(member);
+    }
+    member.announce();
+  }
+
+  #uninstall(member: Member): void {
+    if (this.#installed !== member) return;
+    const [owner, drains] = [this.#owner, this.#drains];
+    // Under the flag, `adopt` has only given options to the adoption that was there. So that ends with it.
+    const flag = member.way.drainsEveryServer ? this.#flag : undefined;
+    this.#installed = undefined;
+    if (flag) this.#flag = undefined;
+    if (!this.#flag) {
+      for (const drain of drains) drain.shedFor(this, false);
+      owner.servers.observers.delete(this.#adoptServer);
+      this.#health.unadopt();
+    }
+    if (flag) owner.leave(flag);
+    owner.leave(member);
+    member.release();
+    this.followReadiness();
+  }
+}

@@ -1,0 +1,96 @@
+import type { Server } from "node:http";
+import type { ProtocolServer } from "../connections/protocol-server.js";
+import type { GivenServer } from "../connections/recognise.js";
+import { ServerDrain } from "../connections/server-drain.js";
+import { Hooks } from "./hooks.js";
+import type { Options } from "./options.js";
+import type { Plan } from "./plan.js";
+import type { Cause, StopLog } from "./stop-log.js";
+import type { WayIn } from "./ways-in.js";
+import type { TrackedWork } from "./work.js";
+
+/** What a stop needs of a `createHealth`. */
+export interface StoppingHealth {
+  readonly work: TrackedWork;
+  /** Fails readiness, and aborts `drainSignal`. */
+  beginDrain(): void;
+  /** Stops the background checks, and lets the probes' own servers keep the process alive no longer. */
+  rest(): void;
+  close(): Promise<void>;
+  /** Made anew for each stop, since a Eureka client may have registered meanwhile. */
+  planFor(options: Options, way: WayIn): Plan;
+  /** The member has begun to follow an HTTP server. */
+  follow(drain: ServerDrain): void;
+}
+
+/** One health's part in a stop: what one call of `gracefulShutdown` or `adopt`, or the flag, has installed. */
+export class Member {
+  readonly health: StoppingHealth;
+  readonly way: WayIn;
+  readonly options: Options;
+  readonly log: StopLog;
+  readonly hooks: Hooks;
+  /** The HTTP servers that it was given. */
+  readonly drains = new Set<ServerDrain>();
+  readonly protocolServers: ProtocolServer[] = [];
+  readonly finished: Promise<{ clean: boolean }>;
+
+  #phase: "serving" | "stopping" | "finished" = "serving";
+  #announce = (_result: { clean: boolean }) => {};
+
+  constructor(health: StoppingHealth, way: WayIn, options: Options, log: StopLog) {
+    this.health = health;
+    this.way = way;
+    this.options = options;
+    this.log = log;
+    this.hooks = new Hooks(options, log);
+    this.finished = new Promise((resolve) => {
+      this.#announce = resolve;
+    });
+  }
+
+  get hasBegun(): boolean {
+    return this.#phase !== "serving";
+  }
+
+  /** A member whose `shutdown()` is running already has a delay of its own. */
+  get plan(): Plan {
+    const plan = this.health.planFor(this.options, this.way);
+    return this.hasBegun ? { ...plan, drainDelayMs: 0, maxDrainDelayMs: 0 } : plan;
+  }
+
+  take(servers: readonly GivenServer[]): void {
+    const drainHttp = (server: Server) => {
+      const drain = ServerDrain.of(server, this);
+      this.drains.add(drain);
+      this.health.follow(drain);
+      return drain;
+    };
+    this.protocolServers.push(...servers.flatMap((follow) => follow(drainHttp) ?? []));
+  }
+
+  begin(cause: Cause, plan: Plan): void {
+    if (this.hasBegun) return;
+    this.#phase = "stopping";
+    this.log.started(cause, plan);
+    this.health.beginDrain();
+  }
+
+  /** Writes the last line of the log, once. */
+  finish(): void {
+    if (this.#phase === "finished") return;
+    this.#phase = "finished";
+    this.log.finished();
+  }
+
+  /** Resolves `finished`. */
+  announce(): void {
+    this.#announce({ clean: this.log.isClean });
+  }
+
+  release(): void {
+    for (const server of this.protocolServers.splice(0)) server.uninstall();
+    for (const drain of this.drains) drain.release(this);
+    this.drains.clear();
+  }
+}

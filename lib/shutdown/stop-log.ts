@@ -1,0 +1,161 @@
+// What a stop says of itself. A loss that it knows of makes it unclean; what it only suspects is a warning.
+import type { Unfinished } from "../connections/unfinished.js";
+import { loggablePath } from "../support/callers.js";
+import { DELAY, GRACE } from "../support/environment.js";
+import { describeError } from "../support/errors.js";
+import type { Log } from "../support/log.js";
+import { noteCrash, type TerminationLog } from "../support/termination-log.js";
+import type { Plan } from "./plan.js";
+
+const OLDEST_SHOWN = 5;
+
+/** Why a stop began. With neither field, someone called `shutdown()`. */
+export interface Cause {
+  readonly signal?: string;
+  readonly crash?: string;
+}
+
+/** The lines of one health about its stop. */
+export class StopLog {
+  readonly #log: Log;
+  readonly #terminationLog: TerminationLog | undefined;
+  readonly #losses: string[] = [];
+  #startedAt = 0;
+
+  constructor(log: Log, terminationLog: TerminationLog | undefined) {
+    this.#log = log;
+    this.#terminationLog = terminationLog;
+  }
+
+  get isClean(): boolean {
+    return this.#losses.length === 0;
+  }
+
+  started(cause: Cause, { drainDelayMs, maxDrainDelayMs, timeoutMs, delayFrom, timeoutFrom }: Plan): void {
+    this.#startedAt = performance.now();
+    const times = { drainDelayMs, maxDrainDelayMs, timeoutMs, delayFrom, timeoutFrom };
+    this.#log.info({ ...cause, ...times }, "shutdown started");
+  }
+
+  finished(): void {
+    const [clean, durationMs] = [this.isClean, Math.round(performance.now() - this.#startedAt)];
+    this.#log[clean ? "info" : "warn"]({ clean, durationMs }, "shutdown finished");
+  }
+
+  flush(): Promise<void> {
+    return this.#log.flush();
+  }
+
+  /** For a process that is exiting, and will run no more callbacks. */
+  flushNow(): void {
+    this.#log.flushNow();
+  }
+
+  crashed(origin: string, err: unknown): void {
+    this.#log.error({ err, origin }, "process crashed");
+    if (this.#terminationLog) noteCrash(this.#terminationLog, err);
+  }
+
+  hookFailed(hook: string, hookName: string, err: unknown): void {
+    const fields = { hook, hookName: hookName || undefined, err };
+    this.#loss("error", fields, "shutdown hook failed", `${hook}: ${describeError(err)}`);
+  }
+
+  closeFailed(err: unknown): void {
+    this.#loss("error", { err }, "a server failed to close", describeError(err));
+  }
+
+  closedInDelay(): void {
+    const message =
+      "a server was closed during the drain delay, so requests may have been refused; close it in onStopListening, not in onDrain";
+    this.#loss("warn", {}, message);
+  }
+
+  stillArriving(lastCallerMsAgo: number, maxDrainDelayMs: number): void {
+    this.#log.warn(
+      { lastCallerMsAgo: Math.round(lastCallerMsAgo), maxDrainDelayMs },
+      `requests were still arriving as the delay ended, so some were probably refused; raise ${DELAY} and ${GRACE}, or maxDrainDelayMs, or make the readiness probe quicker`,
+    );
+  }
+
+  waiting(unfinished: readonly Unfinished[], hooks: readonly string[]): void {
+    const work = workIn(unfinished);
+    const [eventStreams, idleConnections] = [countOf(unfinished, "eventStream"), countOf(unfinished, "idle")];
+    if (work || hooks.length > 0) {
+      this.#log.warn(
+        { ...work, hooks },
+        "shutdown is waiting for open work; end endless replies in onStopListening, and loops on drainSignal",
+      );
+    } else if (eventStreams > 0) {
+      this.#log.info(
+        { eventStreams },
+        "shutdown is waiting for event streams, which may yet finish; end them in onStopListening to stop sooner",
+      );
+    } else if (idleConnections > 0) {
+      this.#log.info(
+        { idleConnections },
+        "shutdown is waiting for idle connections, which may still be used once; lower idleGraceMs to stop sooner",
+      );
+    }
+  }
+
+  cutOff(unfinished: readonly Unfinished[]): void {
+    const work = workIn(unfinished);
+    if (work) this.#loss("warn", work, "shutdown cut off open connections", JSON.stringify(work));
+  }
+
+  /** The process is exiting, and not by our choice. If nothing was open and no caller could still come, nothing is lost. */
+  exited(
+    unfinished: readonly Unfinished[],
+    exitCode: number,
+    wasInDelay: boolean,
+    skipsOnClose: boolean,
+  ): void {
+    const work = workIn(unfinished);
+    const seen = "other code called process.exit, or crashed, during the shutdown";
+    if (work || wasInDelay) this.#loss("warn", { ...work, exitCode }, seen, work && JSON.stringify(work));
+    if (skipsOnClose)
+      this.#log.warn({ exitCode }, `onClose did not run, because ${seen}; leave the exit to us`);
+  }
+
+  interrupted(): void {
+    this.#loss("warn", { signal: "SIGINT" }, "shutdown cut short by a second signal");
+  }
+
+  outlasted(timeoutMs: number, isEnding: boolean): void {
+    const message = "the process was still running at timeoutMs, after its own listeners got the signal";
+    if (isEnding) this.#loss("warn", { timeoutMs }, `${message}; have them close what they opened, or exit`);
+    else this.#log.warn({ timeoutMs }, `${message}; if its grace period is longer, set ${GRACE}`);
+  }
+
+  #loss(level: "warn" | "error", fields: object, message: string, detail?: string): void {
+    this.#log[level](fields, message);
+    this.#losses.push(detail ? `${message}: ${detail}` : message);
+    this.#terminationLog?.begin(this, `the shutdown was unclean:\n${this.#losses.join("\n")}`);
+  }
+}
+
+function countOf(unfinished: readonly Unfinished[], ...kinds: Unfinished["kind"][]): number {
+  return unfinished.filter(({ kind }) => kinds.includes(kind)).length;
+}
+
+/** What would be lost if the process ended now, as fields of a log line. Undefined if nothing would. */
+function workIn(unfinished: readonly Unfinished[]) {
+  const counts = {
+    requests: countOf(unfinished, "request"),
+    otherConnections: countOf(unfinished, "connection", "tunnel"),
+    grpcServers: countOf(unfinished, "grpcServer"),
+    tracked: countOf(unfinished, "tracked"),
+  };
+  if (!Object.values(counts).some(Boolean)) return undefined;
+  const oldest = unfinished
+    .flatMap(({ kind, visit, since = 0 }) => (kind === "request" && visit ? { visit, since } : []))
+    .sort((a, b) => a.since - b.since)
+    .slice(0, OLDEST_SHOWN)
+    .map(({ visit, since }) => ({
+      method: visit.method?.slice(0, 32),
+      path: loggablePath(visit),
+      ageMs: Math.round(performance.now() - since),
+    }));
+  return { ...counts, oldest };
+}

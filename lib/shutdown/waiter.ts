@@ -1,0 +1,52 @@
+// Some changes have no event, such as a reply that turns out to be an event stream.
+const LOOK_EVERY_MS = 50;
+
+/** Waits for conditions. It looks again when it is told of a change, so a stop also ends under a test's fake timers. */
+export class Waiter {
+  readonly #lookers = new Set<() => void>();
+  #isScheduled = false;
+
+  /** Looks a turn later: the code that awaited one piece of work may be about to begin the next. */
+  readonly changed = (): void => {
+    if (this.#isScheduled || this.#lookers.size === 0) return;
+    this.#isScheduled = true;
+    setImmediate(() => {
+      this.#isScheduled = false;
+      for (const look of this.#lookers) look();
+    });
+  };
+
+  /** Resolves to true when `condition` holds, or to false at `deadline`, a reading of `performance.now()`. */
+  until(condition: () => boolean, deadline: number): Promise<boolean> {
+    return this.#wait(condition, deadline, true);
+  }
+
+  /** The same, but it keeps no process alive, and resolves to false when the process has nothing else left to do. */
+  whileBusyUntil(condition: () => boolean, deadline: number): Promise<boolean> {
+    return this.#wait(condition, deadline, false);
+  }
+
+  #wait(condition: () => boolean, deadline: number, keepsAlive: boolean): Promise<boolean> {
+    return new Promise((resolve) => {
+      const end = (isMet: boolean) => {
+        clearInterval(interval);
+        clearTimeout(timer);
+        process.off("beforeExit", giveUp);
+        this.#lookers.delete(look);
+        resolve(isMet);
+      };
+      const look = () => condition() && end(true);
+      const giveUp = () => end(condition());
+      const interval = setInterval(this.changed, LOOK_EVERY_MS);
+      const leftMs = Math.max(0, deadline - performance.now());
+      const timer = leftMs < Infinity ? setTimeout(giveUp, leftMs) : undefined;
+      if (!keepsAlive) {
+        interval.unref();
+        timer?.unref();
+        process.on("beforeExit", giveUp);
+      }
+      this.#lookers.add(look);
+      this.changed();
+    });
+  }
+}

@@ -1,0 +1,3 @@
+const LOOPBACK = /^(::1$|(::ffff:)?127\.)/i;
+
+export const isLoopback = (address: string | undefined): boolean => LOOPBACK.test(address ?? "");

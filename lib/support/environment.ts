@@ -1,0 +1,78 @@
+// Every setting that comes from the environment. They give way to options in code.
+import { refuse } from "./options.js";
+import { isUnderKubernetes } from "./process.js";
+import { toMilliseconds } from "./text.js";
+
+const PREFIX = "KUBE_HEALTHZ_";
+export const GRACE = `${PREFIX}GRACE`;
+export const DELAY = `${PREFIX}DELAY`;
+export const PATH_VARIABLES = {
+  liveness: `${PREFIX}LIVENESS_PATH`,
+  readiness: `${PREFIX}READINESS_PATH`,
+  startup: `${PREFIX}STARTUP_PATH`,
+};
+export const VARIABLES = [GRACE, DELAY, ...Object.values(PATH_VARIABLES)];
+
+// Kubernetes sets these for a Service that is named kube-healthz, or kube-healthz-anything.
+const OF_A_SERVICE = /_SERVICE_|_PORT/;
+const MIN_GRACE_MS = 200;
+// Node fires a longer timer after 1 ms.
+const MAX_MS = 2 ** 31 - 1;
+
+export interface Environment {
+  readonly platform?: "Kubernetes" | "Knative" | "Cloud Run" | undefined;
+  /** The time from the signal to SIGKILL. */
+  readonly graceMs?: number | undefined;
+  readonly delayMs?: number | undefined;
+  /** As they were typed, and so not yet known to be paths. */
+  readonly paths: { readonly [Probe in keyof typeof PATH_VARIABLES]?: string[] | undefined };
+  /** The variables that look like ours, and are not. */
+  readonly unknownNames: readonly string[];
+}
+
+const read = (name: string) => process.env[name]?.trim() || undefined;
+
+export function isFlagOn(): boolean {
+  const text = read("KUBE_HEALTHZ") ?? "on";
+  if (/^(off|false|no|0)$/i.test(text)) return false;
+  return /^(on|true|yes|1)$/i.test(text) || refuse("KUBE_HEALTHZ", "off or on", text);
+}
+
+/** Throws if a value cannot be read. */
+export function readEnvironment(): Environment {
+  const isUnknown = (name: string) =>
+    name.startsWith(PREFIX) && !VARIABLES.includes(name) && !OF_A_SERVICE.test(name);
+  return {
+    platform: platform(),
+    graceMs: readTime(GRACE, MIN_GRACE_MS, "30, 30s or 2m"),
+    delayMs: readTime(DELAY, 0, "5, 500ms or 0"),
+    paths: {
+      liveness: readList(PATH_VARIABLES.liveness),
+      readiness: readList(PATH_VARIABLES.readiness),
+      startup: readList(PATH_VARIABLES.startup),
+    },
+    unknownNames: Object.keys(process.env).filter(isUnknown),
+  };
+}
+
+function platform(): Environment["platform"] {
+  if (read("K_SERVICE")) return isUnderKubernetes() ? "Knative" : "Cloud Run";
+  return isUnderKubernetes() ? "Kubernetes" : undefined;
+}
+
+/** A bare number is seconds, as in a manifest. */
+function readTime(name: string, minMs: number, examples: string): number | undefined {
+  const text = read(name);
+  if (text === undefined) return undefined;
+  const ms = toMilliseconds(text, "s");
+  return ms !== undefined && ms >= minMs && ms <= MAX_MS
+    ? ms
+    : refuse(name, `a time such as ${examples}`, text);
+}
+
+function readList(name: string): string[] | undefined {
+  const text = read(name);
+  if (text === undefined) return undefined;
+  const items = text.split(",").filter((item) => item.trim() !== "");
+  return items.length > 0 ? items : refuse(name, 'a path such as "/health", or several with commas', text);
+}

@@ -1,0 +1,75 @@
+import { describe, expect, test } from "vitest";
+import { FLAG } from "../support/flag.js";
+import { get, statusOf, until } from "../support/index.js";
+import { useServices } from "../support/services.js";
+
+const start = useServices({ flags: FLAG });
+
+describe.concurrent("a child process", () => {
+  const FORKS = `import { fork } from "node:child_process";
+    import { once } from "node:events";
+    const run = () => once(fork(import.meta.filename, ["child"], { cwd: "/" }), "exit");
+    if (process.argv[2]) {
+      say([Object.hasOwn(process, Symbol.for("kube-healthz.register")), process.title, Error.stackTraceLimit].join());
+    } else {
+      await run();
+      const server = listen();
+      await once(server, "listening").then(run);
+      await once(server.close(), "close").then(run);
+    }`;
+  const OTHERS = '--title="a title" --stack-trace-limit=7';
+
+  test.each([
+    [["--title=a title", ...FLAG, "--stack-trace-limit=7"], ""],
+    [["--require=kube-healthz/register"], OTHERS],
+    [["--import", "./dist/esm/register.js"], OTHERS],
+    [[], `${OTHERS} --import kube-healthz/register`],
+    [[], `-r  "kube-healthz/register" ${OTHERS}`],
+  ])(
+    "starts from any folder, and has the flag unless its parent has a server: %j %s",
+    async (flags, NODE_OPTIONS) => {
+      const service = await start(FORKS, { flags, env: { NODE_OPTIONS } });
+      expect([await service.exited, service.said()]).toEqual([
+        0,
+        [true, false, true].map((hasFlag) => `${hasFlag},a title,7`),
+      ]);
+    },
+  );
+});
+
+describe.concurrent("a node:cluster primary", () => {
+  const cluster = ({ primary = "", worker = "" }) => `import cluster from "node:cluster";
+    if (cluster.isPrimary) {
+      ${primary}
+      await sleep(20);
+      let count = 0;
+      cluster.on("listening", (_worker, { port }) => ++count === 2 && console.log("workers", port + "."));
+      for (const _each of [1, 2]) cluster.fork();
+    } else { listen(); ${worker} }`;
+  const ready = /workers (\d+)\./;
+
+  test.each([
+    ["no server", "", "", 143],
+    ["a server of its own", "listen();", "", 143],
+    ["a worker that fails", "", 'process.on("SIGTERM", () => process.exit(cluster.worker.id - 1));', 1],
+  ])("with %s passes the signal on, and ends after its workers", async (_name, own, worker, exitCode) => {
+    const primary = `${own} cluster.on("exit", () => say("forked again")).on("disconnect", () => say("forked again"));`;
+    const service = await start(cluster({ primary, worker }), { ready });
+    expect(await statusOf(service.port, "/readyz")).toBe(200);
+    const replies = Promise.all([get(service.port, "/work/1000"), get(service.port, "/work/1500")]);
+    await until(() => service.output.match(/work began/g).length === 2);
+    expect([await service.stop("SIGTERM"), await replies, service.said()]).toMatchObject([
+      exitCode,
+      [{ body: "done" }, { body: "done" }],
+      [],
+    ]);
+  });
+
+  test("with a listener is left alone", async () => {
+    const primary = `cluster.on("exit", (_worker, code) => say(code));
+      process.on("SIGTERM", () => Object.values(cluster.workers).forEach((worker) => worker.process.kill()));`;
+    const service = await start(cluster({ primary }), { ready });
+    expect([await service.stop("SIGTERM"), service.said()]).toEqual([0, ["143", "143"]]);
+    expect(service.logs().filter(({ pid }) => pid === service.child.pid)).toEqual([]);
+  });
+});
