@@ -111,19 +111,17 @@ describe("start-up", () => {
     expect(await body("/readyz?verbose")).toBe("[+]shutdown ok\nreadyz check passed\n");
   });
 
-  test("a readiness check of the user's named startup clashes with start-up checks, in either order", async () => {
-    const [first, second] = [await start(), await start({ startup: { warm: fail() } })];
-    first.health.readiness.add("startup", ping);
-    expect(() => first.health.startup.add("warm", fail())).toThrow(/need the name "startup"/);
-    expect([first.health.startup.names(), first.health.readiness.names()]).toEqual([
-      [],
-      ["shutdown", "startup"],
-    ]);
-
-    expect(() => second.health.readiness.add("startup", ping)).toThrow(/already has a check named "startup"/);
-    second.health.readiness.remove("startup");
-    expect(() => second.health.readiness.add("startup", ping)).toThrow(/need the name "startup"/);
-  });
+  test.each(["shutdown", "startup", "paused"])(
+    "the name %s can be neither added to readiness nor removed",
+    async (name) => {
+      const { health } = await start({ startup: { warm: fail() } });
+      health.pause();
+      expect(() => health.readiness.remove(name)).toThrow(/is built in/);
+      expect(() => createHealth().readiness.add(name, ping)).toThrow(/is built in/);
+      expect(() => createHealth({ readiness: { [name]: ping } })).toThrow(/is built in/);
+      expect(health.readiness.names()).toEqual(["paused", "shutdown", "startup"]);
+    },
+  );
 
   test("adding checks one by one sorts nothing until they are asked for", async () => {
     const { health } = await start();

@@ -3,11 +3,10 @@ import { createRequire } from "node:module";
 import { expect, test } from "vitest";
 import { fromRoot, node } from "./support/index.js";
 
-// Each name here is a promise kept for good.
 const ENTRY_POINTS = {
   "": {
     values: "Handler createHealth ping verdict",
-    types: `Check CheckChange CheckContext CheckPolicy CheckResult Checker Checks FetchHandler HandlerOptions Health
+    types: `AdoptOptions DrainableServer HandlerEvents NestLogger ServiceInfo Check CheckChange CheckContext CheckPolicy CheckResult Checker Checks FetchHandler HandlerOptions Health
       HealthOptions Logger Middleware Report ShutdownController ShutdownHook ShutdownOptions Status Verdict`,
   },
   "/checks": {
@@ -64,6 +63,14 @@ test("kube-healthz/register exports one health, the same from either copy", asyn
   ]);
   await program.exited;
   expect(program.logs()).toEqual([{ names: [["health"], ["health"]], isSame: true }]);
+});
+
+test("the flag's handlers are of the main entry point's class", async () => {
+  const program = node([
+    "-p",
+    'require("kube-healthz/register").health.readiness instanceof require("kube-healthz").Handler',
+  ]);
+  expect([await program.exited, program.output]).toEqual([0, "true\n"]);
 });
 
 test("a Handler from one copy of the package works with the other's entry points", async () => {

@@ -10,6 +10,8 @@ export interface EventLoopCheckOptions {
   windowMs?: number;
 }
 
+const { nodeTiming } = process.getBuiltinModule("node:perf_hooks").performance;
+
 const optionsRule = shape({
   maxDelayMs: optional(milliseconds(), 1000),
   windowMs: optional(milliseconds(), 10_000),
@@ -21,6 +23,7 @@ class Sampler {
   readonly #maxDelayMs: number;
   readonly #everyMs: number;
   #sampledAt = performance.now();
+  #idleMs = nodeTiming.idleTime;
 
   constructor(maxDelayMs: number) {
     this.#maxDelayMs = maxDelayMs;
@@ -39,8 +42,10 @@ class Sampler {
 
   sample(): void {
     const now = performance.now();
-    const delayMs = now - this.#sampledAt - this.#everyMs;
-    this.#sampledAt = now;
+    const idleMs = nodeTiming.idleTime;
+    // A process that is frozen while it waits, as Cloud Run does between requests, was idle and not blocked.
+    const delayMs = now - this.#sampledAt - Math.max(this.#everyMs, idleMs - this.#idleMs);
+    [this.#sampledAt, this.#idleMs] = [now, idleMs];
     if (delayMs > this.#maxDelayMs) this.lastStall = { at: now, delayMs };
   }
 }

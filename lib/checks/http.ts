@@ -1,7 +1,7 @@
 import type { Agent } from "node:http";
 import type { Checker } from "../index.js";
 import { send } from "../outbound/client.js";
-import { agentRule, headersRule, publicUrl, urlRule } from "../outbound/options.js";
+import { agentRule, headersRule, urlRule } from "../outbound/options.js";
 import { integer, oneOf, oneOrMany, optional, shape } from "../support/options.js";
 
 /** Options of `httpCheck()`. */
@@ -36,8 +36,9 @@ export function httpCheck(url: string | URL, options?: HttpCheckOptions): Checke
   return async ({ signal }) => {
     const { status } = await send(target, { method, headers, agent, signal });
     if (expected ? expected.includes(status) : status >= 200 && status < 300) return;
+    // Only the origin: a webhook's path is its token.
     throw new Error(
-      `${publicUrl(target)} gave status ${status}; expected ${expected?.join(" or ") ?? "200 to 299"}`,
+      `${target.origin} gave status ${status}; expected ${expected?.join(" or ") ?? "200 to 299"}`,
     );
   };
 }

@@ -5,15 +5,24 @@ import { resourceLimits } from "node:worker_threads";
 import { guarded } from "../support/errors.js";
 
 const MIB = 2 ** 20;
+// With no limit, `process.constrainedMemory()` is 0 or close to the largest 64-bit number.
+const NO_LIMIT = 2 ** 62;
 
-/** The files of cgroup v2 and of v1. */
+/** The files of cgroup v2 and of v1, and the lines of `memory.stat` that are not page cache. */
 const CGROUPS = [
-  { line: /^0::(.*)$/m, root: "/sys/fs/cgroup", soft: "memory.high", hard: "memory.max" },
+  {
+    line: /^0::(.*)$/m,
+    root: "/sys/fs/cgroup",
+    soft: "memory.high",
+    hard: "memory.max",
+    inUse: /^(?:anon|shmem) (\d+)$/gm,
+  },
   {
     line: /^\d+:memory:(.*)$/m,
     root: "/sys/fs/cgroup/memory",
     soft: "memory.soft_limit_in_bytes",
     hard: "memory.limit_in_bytes",
+    inUse: /^total_(?:rss|shmem) (\d+)$/gm,
   },
 ];
 
@@ -41,8 +50,7 @@ export function oldGenerationLimit(): number {
 function sizeByPercentage(): number | undefined {
   const percentage = numberOfFlag("max-old-space-size-percentage");
   const constrained = process.constrainedMemory();
-  // With no limit, it is 0 or the largest 64-bit number.
-  const available = constrained > 0 && constrained < 2 ** 64 ? constrained : totalmem();
+  const available = constrained > 0 && constrained < NO_LIMIT ? constrained : totalmem();
   return percentage && Math.floor((Math.floor(available / MIB) * percentage) / 100) * MIB;
 }
 
@@ -58,17 +66,24 @@ function numberOfFlag(name: string): number | undefined {
   return Number([...flags.matchAll(new RegExp(`--${name}[= ]+"?([\\d.]+)`, "g"))].at(-1)?.[1]) || undefined;
 }
 
-/** `process.constrainedMemory()` may give a cgroup's soft limit, which a healthy process is free to pass. */
-export function hardMemoryLimit(constrained: number): number {
-  const read = (path: string) => guarded(() => readFileSync(path, "utf8"));
-  const membership = read("/proc/self/cgroup") ?? "";
-  for (const { line, root, soft, hard } of CGROUPS) {
+/**
+ * The hard limit of the container, and what all its processes use of it, if its cgroup tells. Undefined if it has
+ * no limit. It is read each time, as a pod can be resized in place.
+ */
+export function containerMemory(): { limit: number; used?: number } | undefined {
+  const constrained = process.constrainedMemory();
+  if (!constrained || constrained >= NO_LIMIT) return undefined;
+  const read = (path: string) => guarded(() => readFileSync(path, "utf8")) ?? "";
+  const membership = read("/proc/self/cgroup");
+  for (const { line, root, soft, hard, inUse } of CGROUPS) {
     // In a container, our own group is usually mounted as the root.
     for (const folder of [root + (line.exec(membership)?.[1] ?? ""), root]) {
-      // "max" means no limit.
-      if (Number(read(`${folder}/${soft}`)) === constrained)
-        return Number(read(`${folder}/${hard}`)) || Infinity;
+      // Node may have given the soft limit, which a healthy process is free to pass. A hard one of "max" is none.
+      const limit = Number(read(`${folder}/${hard}`)) || Infinity;
+      if (limit !== constrained && Number(read(`${folder}/${soft}`)) !== constrained) continue;
+      const counts = Array.from(read(`${folder}/memory.stat`).matchAll(inUse), ([, bytes]) => Number(bytes));
+      return counts.length > 0 ? { limit, used: counts.reduce((sum, bytes) => sum + bytes) } : { limit };
     }
   }
-  return constrained;
+  return { limit: constrained };
 }

@@ -3,41 +3,38 @@ import type { Checker } from "../index.js";
 import { integer, optional, ratio, shape } from "../support/options.js";
 import { mebibytes, percent } from "../support/text.js";
 import { LiveHeap } from "./live-heap.js";
-import { hardMemoryLimit, oldGenerationLimit } from "./memory-limits.js";
+import { containerMemory, oldGenerationLimit } from "./memory-limits.js";
 
 /** Options of `memoryCheck()`. */
 export interface MemoryCheckOptions {
-  /** Of the limit of V8's old generation. Default 0.9; 0.75 also catches a fast leak in time. */
+  /** Of the limit of V8's old generation. Default 0.7, since V8 can abort from 0.8. */
   maxHeapRatio?: number;
-  /** Of the memory limit. Default 0.9. */
+  /** Of the container's limit, for the use of all its processes without page cache. Default 0.9. */
   maxRssRatio?: number;
-  /** Default: the container's. With no limit, RSS is not checked. */
+  /** A limit for this process's RSS, in place of the container's. */
   memoryLimitBytes?: number;
 }
 
 const optionsRule = shape({
-  maxHeapRatio: optional(ratio, 0.9),
+  maxHeapRatio: optional(ratio, 0.7),
   maxRssRatio: optional(ratio, 0.9),
   memoryLimitBytes: optional(integer(1)),
 });
 
 /**
- * Passes while the heap is clear of V8's limit, and RSS of the container's.
+ * Passes while the heap is clear of V8's limit, and the container of its own.
  *
  * @example
- * memoryCheck({ maxHeapRatio: 0.75 });
+ * memoryCheck();
  */
 export function memoryCheck(options?: MemoryCheckOptions): Checker {
   const { maxHeapRatio, maxRssRatio, memoryLimitBytes } = optionsRule(options, "memoryCheck options");
   const heapLimit = oldGenerationLimit();
   const liveHeap = new LiveHeap(heapLimit, heapLimit * maxHeapRatio);
   return () => {
-    const rss = process.memoryUsage.rss();
-    // Read each time, as a pod can be resized in place.
-    let limit = memoryLimitBytes ?? process.constrainedMemory();
-    // Reading files costs more, so it waits until the answer matters.
-    if (!memoryLimitBytes && limit && rss > limit * maxRssRatio) limit = hardMemoryLimit(limit);
-    if (limit) requireRoom("RSS", rss, limit, maxRssRatio);
+    const container = memoryLimitBytes ? { limit: memoryLimitBytes } : containerMemory();
+    if (container?.used) requireRoom("the container's memory", container.used, container.limit, maxRssRatio);
+    else if (container) requireRoom("RSS", process.memoryUsage.rss(), container.limit, maxRssRatio);
 
     const used = getHeapStatistics().used_heap_size;
     if (used <= heapLimit * maxHeapRatio) return liveHeap.forget();

@@ -4,12 +4,13 @@ import { withMethods } from "../support/options.js";
 import { limitRoundTrips } from "./restraint.js";
 
 interface MongoClient {
-  db(name: string): { command(command: { ping: 1 }, options: object): Promise<unknown> };
+  db(name: string): { command(command: Record<string, unknown>, options: object): Promise<unknown> };
 }
 
 /** What else we use of a client. Where a private field is missing, the step that needs it is left out. */
 interface Internals {
   readonly readPreference?: unknown;
+  readonly options?: { readonly credentials?: unknown };
   connect(): Promise<unknown>;
   on?(event: "connectionCheckedOut", listener: (checkOut: CheckOut) => void): unknown;
   off?(event: "connectionCheckedOut", listener: (checkOut: CheckOut) => void): unknown;
@@ -35,6 +36,8 @@ interface Connection {
   readonly socket?: { emit(event: "timeout"): unknown };
 }
 
+const UNAUTHORIZED = 13;
+
 const clientRule = withMethods<MongoClient & Internals>(
   "a MongoClient; with mongoose, pass connection.getClient()",
   "db",
@@ -51,21 +54,32 @@ const clientRule = withMethods<MongoClient & Internals>(
 export function mongoCheck(client: MongoClient): Checker {
   const mongo = clientRule(client, "mongoCheck client");
   return limitRoundTrips(async (signal, whenOverdue) => {
+    const send = async (name: string, fields?: object) => {
+      if (signal.aborted) return;
+      // The server ignores the value, so it can tell this command from any other.
+      const value = 2 + Math.floor(Math.random() * 2 ** 30);
+      const sent = followCommand(mongo, name, value);
+      // Before 6.13 the driver ignores `signal`. A later one has ended the command before this timer fires.
+      const timeOutSoon = () => setTimeout(sent.timeOut).unref();
+      signal.addEventListener("abort", timeOutSoon);
+      whenOverdue(sent.timeOut);
+      try {
+        await mongo
+          .db("admin")
+          .command({ [name]: value, ...fields }, { signal, readPreference: mongo.readPreference });
+      } finally {
+        signal.removeEventListener("abort", timeOutSoon);
+        sent.stop();
+      }
+    };
     await connectIfNeeded(mongo);
-    if (signal.aborted) return;
-    // The server ignores the value, so it can tell this ping from any other.
-    const value = 2 + Math.floor(Math.random() * 2 ** 30);
-    const ping = followPing(mongo, value);
-    // Before 6.13 the driver ignores `signal`. A later one has ended the ping before this timer fires.
-    const timeOutSoon = () => setTimeout(ping.timeOut).unref();
-    signal.addEventListener("abort", timeOutSoon);
-    whenOverdue(ping.timeOut);
-    try {
-      await mongo.db("admin").command({ ping: value as 1 }, { signal, readPreference: mongo.readPreference });
-    } finally {
-      signal.removeEventListener("abort", timeOutSoon);
-      ping.stop();
-    }
+    await send("ping");
+    // A ping needs no login. Wrong credentials fail the connect, but missing ones would fail only the queries.
+    if (mongo.options?.credentials) return;
+    await send("listDatabases", { nameOnly: true }).catch((error: { code?: unknown }) => {
+      // Any other reply is from a server that is alive, and only lacks this command.
+      if (error.code === UNAUTHORIZED || typeof error.code !== "number") throw error;
+    });
   });
 }
 
@@ -83,8 +97,8 @@ async function connectIfNeeded(client: Internals): Promise<void> {
   }
 }
 
-/** Finds the connection that carries the ping with this value. The driver tells of each check-out, but not whom it is for. */
-function followPing(client: Internals, value: number) {
+/** Finds the connection that carries the command with this value. The driver tells of each check-out, but not whom it is for. */
+function followCommand(client: Internals, name: string, value: number) {
   let carrier: Connection | undefined;
   let isStopped = false;
   const stopLooking = () => client.off?.("connectionCheckedOut", onCheckOut);
@@ -93,11 +107,11 @@ function followPing(client: Internals, value: number) {
     const checkedOut = (server?.pool ?? server?.s?.pool)?.checkedOutConnections ?? [];
     const connection = [...checkedOut].find(({ id }) => id === connectionId);
     if (!connection) return;
-    // For this one command only. A second ping of ours may be looking too, and so this wraps what it finds.
+    // For this one command only. A second call of ours may be looking too, and so this wraps what it finds.
     const send = connection.command.bind(connection);
     connection.command = (...args) => {
       Reflect.deleteProperty(connection, "command");
-      if (!isStopped && (args[1] as { ping?: unknown } | undefined)?.ping === value) {
+      if (!isStopped && (args[1] as Record<string, unknown> | undefined)?.[name] === value) {
         carrier = connection;
         stopLooking();
       }

@@ -2,6 +2,7 @@ import type { Checker } from "../index.js";
 import { unlessAborted } from "../support/deadline.js";
 import { withMethods } from "../support/options.js";
 import { sharedOn } from "../support/process.js";
+import { type Attempt, excusingBusyPool } from "./busy-pool.js";
 import { limitRoundTrips } from "./restraint.js";
 
 interface PromiseConnection {
@@ -13,14 +14,16 @@ interface PromiseConnection {
 
 type Waiter = (error: Error | null, connection: { promise(): PromiseConnection }) => void;
 
-/** One call's request for a connection, and the connection that the pool opened for it, if it opened one. */
-interface Attempt {
-  opened?: { stream?: { destroy(error: Error): void } } | undefined;
+interface PooledConnection {
+  readonly stream?: { readonly bytesRead: number; destroy(error: Error): void };
 }
 
+type MysqlAttempt = Attempt<PooledConnection>;
+
 interface CallbackPool {
+  readonly config?: { readonly connectionLimit?: number };
   /** Both are private. Without them, a server that greets and then falls silent holds a connect for good. */
-  readonly _allConnections?: { peekBack?(): Attempt["opened"] };
+  readonly _allConnections?: { peekBack?(): PooledConnection | undefined; toArray?(): PooledConnection[] };
   readonly _connectionQueue?: { peekBack?(): Waiter | undefined };
   getConnection(waiter: Waiter): unknown;
 }
@@ -38,10 +41,10 @@ export function mysqlCheck(pool: { getConnection(...args: never[]): unknown }): 
   // A pool of the promise API holds one of the callback API.
   const corePool = poolRule((pool as { pool?: unknown } | undefined)?.pool ?? pool, "mysqlCheck pool");
   const connect = sharedOn(corePool, "connect", () => prepare(corePool));
-  return limitRoundTrips(async (signal, whenOverdue) => {
-    const attempt: Attempt = {};
+  const roundTrip = limitRoundTrips(async (signal, whenOverdue, attempt: MysqlAttempt) => {
     whenOverdue(() => attempt.opened?.stream?.destroy(new Error("the connect was given up")));
     const client = await connect(attempt);
+    attempt.servedAt = performance.now();
     try {
       // If it came too late for this call, nothing is wrong with it.
       if (!signal.aborted) await unlessAborted(client.query("select 1"), signal);
@@ -53,11 +56,15 @@ export function mysqlCheck(pool: { getConnection(...args: never[]): unknown }): 
     }
     client.release();
   });
+  const sockets = () => (corePool._allConnections?.toArray?.() ?? []).map(({ stream }) => stream);
+  // A limit of 0 is no limit.
+  const isFull = () => sockets().length >= (corePool.config?.connectionLimit || Infinity);
+  return excusingBusyPool({ isFull, sockets }, roundTrip);
 }
 
 /** Runs once for a pool, however many checks it has. Returns a `connect` that fills in its attempt. */
-function prepare(pool: CallbackPool): (attempt: Attempt) => Promise<PromiseConnection> {
-  const attempts = new WeakMap<Waiter, Attempt>();
+function prepare(pool: CallbackPool): (attempt: MysqlAttempt) => Promise<PromiseConnection> {
+  const attempts = new WeakMap<Waiter, MysqlAttempt>();
   const getConnection = pool.getConnection.bind(pool);
   const newest = () => ({
     opened: pool._allConnections?.peekBack?.(),

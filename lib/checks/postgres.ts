@@ -2,9 +2,11 @@ import type { Checker } from "../index.js";
 import { unlessAborted } from "../support/deadline.js";
 import { hasMethods, rule } from "../support/options.js";
 import { sharedOn } from "../support/process.js";
+import { type Attempt, excusingBusyPool } from "./busy-pool.js";
 import { limitRoundTrips } from "./restraint.js";
 
 interface PgClient {
+  readonly connection?: { readonly stream?: { readonly bytesRead: number; destroy(): void } };
   query(text: string): Promise<unknown>;
   release(destroy?: boolean): void;
   on(event: "error", listener: () => void): unknown;
@@ -20,14 +22,12 @@ interface PgPool {
 interface PoolInternals {
   on?(event: "error", listener: () => void): unknown;
   newClient?(waiter: object): unknown;
-  _clients?: { connection?: { stream?: { destroy(): void } } }[];
+  readonly options?: { readonly max?: number };
+  _clients?: PgClient[];
   _pendingQueue?: object[];
 }
 
-/** One call's request for a connection, and the socket that the pool opened for it, if it opened one. */
-interface Attempt {
-  client?: NonNullable<PoolInternals["_clients"]>[number] | undefined;
-}
+type PgAttempt = Attempt<PgClient>;
 
 const poolRule = rule<PgPool>(
   "a Pool of pg, and not one Client",
@@ -43,10 +43,10 @@ const poolRule = rule<PgPool>(
 export function postgresCheck(pool: PgPool): Checker {
   poolRule(pool, "postgresCheck pool");
   const connect = sharedOn(pool, "connect", () => prepare(pool));
-  return limitRoundTrips(async (signal, whenOverdue) => {
-    const attempt: Attempt = {};
-    whenOverdue(() => attempt.client?.connection?.stream?.destroy());
+  const roundTrip = limitRoundTrips(async (signal, whenOverdue, attempt: PgAttempt) => {
+    whenOverdue(() => attempt.opened?.connection?.stream?.destroy());
     const client = (await connect(attempt)) as PgClient;
+    attempt.servedAt = performance.now();
     // It came too late for this call, but nothing is wrong with it.
     if (signal.aborted) return client.release();
     // The query rejects with the same error. With no listener, the event would end the process.
@@ -56,26 +56,32 @@ export function postgresCheck(pool: PgPool): Checker {
       await unlessAborted(client.query("select 1"), signal);
     } catch (error) {
       client.release(true);
+      // With `pipeline: true`, that waits for the query, and so for ever on a silent server.
+      client.connection?.stream?.destroy();
       throw error;
     }
     client.off("error", ignore);
     client.release();
   });
+  const internals: PgPool & PoolInternals = pool;
+  const isFull = () => pool.totalCount >= (internals.options?.max ?? Infinity);
+  const sockets = () => (internals._clients ?? []).map(({ connection }) => connection?.stream);
+  return excusingBusyPool({ isFull, sockets }, roundTrip);
 }
 
 /** Runs once for a pool, however many checks it has. Returns a `connect` that fills in its attempt. */
-function prepare(pool: PgPool & PoolInternals): (attempt: Attempt) => Promise<unknown> {
+function prepare(pool: PgPool & PoolInternals): (attempt: PgAttempt) => Promise<unknown> {
   // The check leaves an idle connection in the pool. With no listener, its loss would end the process.
   pool.on?.("error", () => {});
 
-  const queued = new WeakMap<object, Attempt>();
-  let connecting: Attempt | undefined;
+  const queued = new WeakMap<object, PgAttempt>();
+  let connecting: PgAttempt | undefined;
   const newClient = pool.newClient?.bind(pool);
   if (newClient) {
     pool.newClient = (waiter) => {
       const result = newClient(waiter);
       const attempt = queued.get(waiter) ?? connecting;
-      if (attempt) attempt.client = pool._clients?.at(-1);
+      if (attempt) attempt.opened = pool._clients?.at(-1);
       return result;
     };
   }

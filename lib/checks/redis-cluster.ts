@@ -39,8 +39,8 @@ interface Node {
 
 // A node that has not answered by then may be frozen, so another is asked as well.
 const PATIENCE_MS = 200;
-// The node is alive, but does not let us ask.
-const REFUSAL = /^(NOPERM|ERR) /;
+// The node serves other commands, but not this one. Any other error, such as that of `maxclients`, fails them too.
+const REFUSAL = /^(NOPERM |ERR .*(unknown (sub)?command|not allowed|not supported|unsupported|disabled))/i;
 
 export function isRedisCluster(client: unknown): client is RedisCluster {
   return (

@@ -1,5 +1,5 @@
 // Keeps a check from piling up work behind a dependency that has stopped answering.
-import type { Checker } from "../index.js";
+import type { CheckContext, Checker } from "../index.js";
 import { unlessAborted } from "../support/deadline.js";
 import { guarded } from "../support/errors.js";
 
@@ -16,9 +16,13 @@ const OVERDUE_MS = 8000;
  * a driver may wait for ever, it gives `whenOverdue` a function that ends the wait. That is called
  * every 8 s until the trip settles: a trip in a full pool's queue has no socket to end yet.
  */
-export function limitRoundTrips(
-  roundTrip: (signal: AbortSignal, whenOverdue: (endWait: () => void) => void) => Promise<unknown>,
-): Checker {
+export function limitRoundTrips<Extra extends unknown[] = []>(
+  roundTrip: (
+    signal: AbortSignal,
+    whenOverdue: (endWait: () => void) => void,
+    ...extra: Extra
+  ) => Promise<unknown>,
+): (context: CheckContext, ...extra: Extra) => Promise<void> {
   let out = 0;
   const waiting = new Set<() => void>();
   const oneEnded = () => {
@@ -34,7 +38,7 @@ export function limitRoundTrips(
     return unlessAborted(ended, signal).finally(() => waiting.delete(wake));
   };
 
-  return async ({ signal }) => {
+  return async ({ signal }, ...extra) => {
     signal.throwIfAborted();
     while (out >= MAX_OUT) await untilOneEnds(signal);
     out++;
@@ -49,9 +53,10 @@ export function limitRoundTrips(
     };
     const watch = () => endWaitIn(Math.max(0, overdueAt - performance.now()));
     signal.addEventListener("abort", watch);
-    const trip = roundTrip(signal, (given) => {
+    const whenOverdue = (given: () => void) => {
       endWait = given;
-    }).finally(() => {
+    };
+    const trip = roundTrip(signal, whenOverdue, ...extra).finally(() => {
       signal.removeEventListener("abort", watch);
       clearTimeout(timer);
       oneEnded();

@@ -13,7 +13,7 @@ const addressRule = shape({ host: hostRule, port });
  * @example
  * tcpCheck({ host: "smtp", port: 25 });
  */
-export function tcpCheck(address: { host: string; port: number }): Checker {
+export function tcpCheck(address: { host: string; port: number | string }): Checker {
   const options = addressRule(address, "tcpCheck address");
   return async ({ signal }) => {
     signal.throwIfAborted();

@@ -4,7 +4,7 @@ import { withDeadline } from "../support/deadline.js";
 import { maskSecrets } from "../support/mask.js";
 import { optional, printableName } from "../support/options.js";
 import { withoutControls } from "../support/text.js";
-import { parseHeaders, parseTime, parseUrl, REQUEST_FLAGS } from "./flags.js";
+import { parseHeaders, parseTime, parseUrl, plainPortError, REQUEST_FLAGS } from "./flags.js";
 
 const USAGE = `Usage: kube-healthz probe URL [options]
 
@@ -45,11 +45,10 @@ export async function probe(args: string[]): Promise<void> {
   const read = { maxBytes: MAX_BODY_BYTES, overflow: "truncate" } as const;
   const socketPath = optional(printableName)(values["unix-socket"], "--unix-socket");
   const connection = { socketPath, ...(values.insecure && ({ rejectUnauthorized: false } as const)) };
-  // A small bare number is more likely meant as curl's seconds.
-  const timeoutMs = parseTime(values.timeout, "--timeout", { minBareMs: 100 });
+  const timeoutMs = parseTime(values.timeout, "--timeout", 1, "ms");
   const { status, body } = await withDeadline(timeoutMs, (signal) =>
     (values.location ? sendFollowingRedirects : send)(url, { headers, signal, read, connection }),
-  );
+  ).catch((error: unknown) => Promise.reject(plainPortError(error) ?? error));
   if (body) console.log(withoutControls(maskSecrets(body)).trimEnd());
   if (status < 200 || status >= 400) throw new Error(`HTTP status ${status}`);
 }

@@ -17,7 +17,7 @@ export function drainGrpc(server: GrpcInternals, drainPort: (port: Server) => Se
   let isEmpty = false;
   const findPorts = () => {
     for (const [port, { sessions = [] }] of server.http2Servers ?? []) {
-      const drain = drainPort(port);
+      const drain = Object.assign(drainPort(port), { closesItself: true });
       for (const session of sessions) if (!session.destroyed) drain.sessionOf(session);
     }
   };

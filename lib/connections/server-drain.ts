@@ -27,6 +27,8 @@ const peerOf = ({ remoteAddress, remotePort }: Socket) => `${remoteAddress} ${re
 export class ServerDrain {
   readonly server: Server;
   readonly state = new ServerState();
+  /** Set for the server inside a grpc-js server, whose `tryShutdown` closes the port. */
+  closesItself = false;
   /** Closes a server that was left for its owner to close, if the owner has not. */
   closeIfLeftOpen = (): void => {};
 

@@ -146,7 +146,9 @@ export class Traffic {
 
   /** A port stays open while a request that was in flight on another server may still want to call it. */
   #closeDuePorts(): void {
-    const open = this.#drained.filter(({ drain }) => drain.state.phase !== "closed");
+    const open = this.#drained.filter(
+      ({ drain }) => drain.state.phase !== "closed" && !(drain.closesItself && drain.server.listening),
+    );
     if (!this.#closesPorts || open.length === 0) return;
     const isEarly = ({ kind, since = Infinity }: Unfinished) =>
       kind === "request" && since <= (this.#delayEndedAt ?? 0);

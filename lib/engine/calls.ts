@@ -48,6 +48,9 @@ export class Calls {
   #context: Context | undefined;
   #startedAt: number | undefined;
   #cancelDeadline: (() => void) | undefined;
+  /** From the deadline until the call has ended, a moment later. */
+  #isOverdue = false;
+  #hasAnsweredAbort = false;
   #stuck: StuckCalls | undefined;
   #outcomes = this.#newOutcomes();
   // Callbacks, because a promise for each call doubles the cost of a probe. Most calls have one waiter.
@@ -86,16 +89,23 @@ export class Calls {
   startDeadline(timeoutMs: number, unref: boolean): void {
     const context = this.#context;
     if (!context || this.#cancelDeadline) return;
-    const abandon = () => {
-      const error = timeoutError(timeoutMs);
+    const abandon = (error: Error) => {
+      if (this.#context !== context) return;
       this.#outcomes = this.#newOutcomes();
-      Context.abort(context, error);
       this.#stuck ??= new StuckCalls();
       this.#stuck.timedOut();
+      if (this.#hasAnsweredAbort) this.#stuck.settled(true);
       this.#end(failure(error));
     };
+    const expire = () => {
+      const error = timeoutError(timeoutMs);
+      [this.#isOverdue, this.#hasAnsweredAbort] = [true, false];
+      Context.abort(context, error);
+      // After the microtasks, in which the checker may answer the abort with a warning.
+      queueMicrotask(() => process.nextTick(abandon, error));
+    };
     this.#startedAt ??= performance.now();
-    this.#cancelDeadline = setDeadline(timeoutMs, abandon, { unref });
+    this.#cancelDeadline = setDeadline(timeoutMs, expire, { unref });
   }
 
   /**
@@ -105,6 +115,10 @@ export class Calls {
   #newOutcomes() {
     const settled = (verdict: Verdict) => {
       const wasAbandoned = this.#outcomes !== outcomes;
+      if (!wasAbandoned && this.#isOverdue && verdict.status !== "warn") {
+        this.#hasAnsweredAbort = true;
+        return;
+      }
       this.#stuck?.settled(wasAbandoned);
       if (!wasAbandoned) this.#end(verdict);
     };
@@ -119,6 +133,7 @@ export class Calls {
     const first = this.#firstWaiter;
     const others = this.#otherWaiters;
     this.#cancelDeadline?.();
+    this.#isOverdue = false;
     // Before anyone hears, since a listener may start the next call.
     this.#context = this.#cancelDeadline = this.#firstWaiter = this.#otherWaiters = undefined;
     this.#onVerdict(verdict, this.#startedAt === undefined ? undefined : performance.now() - this.#startedAt);

@@ -1,4 +1,5 @@
 import { guarded, isError, toError } from "../support/errors.js";
+import { VERDICT } from "../support/marks.js";
 import { failureIn } from "./failed-results.js";
 import type { Status } from "./types.js";
 
@@ -9,7 +10,6 @@ export interface Verdict {
   readonly details?: unknown;
 }
 
-const VERDICT = Symbol.for("kube-healthz.verdict");
 const MAX_DETAILS_BYTES = 8 * 1024;
 
 export const PASSED: Verdict = { status: "pass" };

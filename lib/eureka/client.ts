@@ -11,7 +11,7 @@ import { appRule, instanceRule, toDocument } from "./instance.js";
 import { Lease } from "./lease.js";
 import { listByApp } from "./protocol.js";
 import { serviceUrlsRule } from "./service-urls.js";
-import type { HealthCheckHandler, InstanceStatus } from "./status.js";
+import { type HealthCheckHandler, type InstanceStatus, plainStatus } from "./status.js";
 import type { EurekaClientEvents, EurekaClientOptions, RegisteredInstance } from "./types.js";
 import { WholeHealth } from "./whole-health.js";
 
@@ -168,7 +168,7 @@ export class EurekaClient {
 
   async #publish(answer: InstanceStatus, err?: unknown): Promise<void> {
     // The server would ignore a move to or from OUT_OF_SERVICE, and refuse the heartbeats of UNKNOWN.
-    const status = answer === "UP" || answer === "STARTING" ? answer : "DOWN";
+    const status = (["UP", "STARTING"] as const).find((each) => each === plainStatus(answer)) ?? "DOWN";
     if (status === this.#status) return;
     const fields = { instanceId: this.#instanceId, status, previous: this.#status };
     if (err) this.#log.warn({ ...fields, err }, "eureka status changed");

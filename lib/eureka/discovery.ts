@@ -176,8 +176,7 @@ export class EurekaDiscovery {
 
 /** Throws if its address is not one that could be called. Frozen, since every caller gets the same object. */
 function withUrl(instance: RegisteredInstance): DiscoveredInstance {
-  const { host, port } = addressOf(instance);
-  const scheme = instance.securePort === undefined ? "http" : "https";
-  const { origin } = new URL(`${scheme}://${hostAndPort(hostRule(host, "host"), portRule(port, "port"))}`);
+  const { host, port, protocol } = addressOf(instance);
+  const { origin } = new URL(`${protocol}://${hostAndPort(hostRule(host, "host"), portRule(port, "port"))}`);
   return Object.freeze({ ...instance, metadata: Object.freeze(instance.metadata), url: origin });
 }

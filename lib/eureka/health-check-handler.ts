@@ -1,10 +1,20 @@
 import type { CheckResult, Handler, Report } from "../index.js";
-import { entriesOf, listOf, oneOf, optional, shape, string, withMethods } from "../support/options.js";
+import {
+  entriesOf,
+  listOf,
+  oneOf,
+  optional,
+  type Rule,
+  shape,
+  string,
+  withMethods,
+} from "../support/options.js";
 import {
   aggregateStatus,
   type HealthCheckHandler,
   INSTANCE_STATUSES,
   type InstanceStatus,
+  plainStatus,
 } from "./status.js";
 
 const ECHO = Symbol.for("kube-healthz.echoes-eureka");
@@ -18,8 +28,10 @@ export interface EurekaHealthCheckOptions {
 }
 
 const handlerRule = withMethods<Handler>("a Handler, such as health.readiness", "run", "snapshot");
+const statusRule: Rule<InstanceStatus> = (value, label) =>
+  INSTANCE_STATUSES.find((status) => status === plainStatus(value)) ?? oneOf(INSTANCE_STATUSES)(value, label);
 const optionsRule = shape({
-  failsAs: optional(entriesOf(oneOf(INSTANCE_STATUSES)), []),
+  failsAs: optional(entriesOf(statusRule), []),
   exclude: optional(listOf(string), []),
 });
 

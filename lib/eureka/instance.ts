@@ -13,6 +13,7 @@ import {
   string,
   text,
 } from "../support/options.js";
+import { isUnderKubernetes } from "../support/process.js";
 import { INSTANCE_ADVICE } from "./eureka-js-client.js";
 
 const MISSED_HEARTBEATS_PER_LEASE = 3;
@@ -34,13 +35,20 @@ const portRule: Rule<number> = (value, label) =>
     ? refuse(label, 'a plain number, such as 3000, and not { $, "@enabled" }', value)
     : port(value, label);
 
+const callableHostRule: Rule<string> = (value, label) => {
+  const host = hostRule(value, label);
+  const expected =
+    "an address that callers can connect to, not the one that a server listens on; leave it out for the default";
+  return /^[0.:]+$/.test(host) ? refuse(label, expected, value) : host;
+};
+
 export const instanceRule = shape(
   {
     app: appRule,
     port: portRule,
     securePort: optional(portRule),
-    hostName: optional(hostRule),
-    ipAddr: optional(hostRule),
+    hostName: optional(callableHostRule),
+    ipAddr: optional(callableHostRule),
     instanceId: optional(idRule),
     vipAddress: optional(lineRule),
     secureVipAddress: optional(lineRule),
@@ -61,7 +69,13 @@ export function toDocument(
   heartbeatMs: number,
   paths?: Health["paths"],
 ) {
-  const { app, securePort, hostName = hostname() } = given;
+  // A pod's name resolves nowhere.
+  const {
+    app,
+    securePort,
+    ipAddr = ownAddress(),
+    hostName = isUnderKubernetes() ? ipAddr : hostname(),
+  } = given;
   // The server counts in whole seconds.
   const heartbeatSecs = Math.ceil(heartbeatMs / 1000);
   const leaseDurationMs = given.leaseDurationMs ?? heartbeatSecs * 1000 * MISSED_HEARTBEATS_PER_LEASE;
@@ -81,7 +95,7 @@ export function toDocument(
     instanceId: given.instanceId ?? `${hostName}:${app}:${given.port}`,
     app: app.toUpperCase(),
     hostName,
-    ipAddr: given.ipAddr ?? ownAddress(),
+    ipAddr,
     // Any other value would create an override, and overrides belong to operators.
     overriddenstatus: "UNKNOWN",
     vipAddress: given.vipAddress ?? app,
@@ -102,5 +116,9 @@ export function toDocument(
 
 function ownAddress(): string {
   const addresses = Object.values(networkInterfaces()).flat();
-  return addresses.find((each) => each?.family === "IPv4" && !each.internal)?.address ?? "127.0.0.1";
+  // A pod may have only an IPv6 address. One that is link-local has a scope.
+  const own =
+    addresses.find((each) => each?.family === "IPv4" && !each.internal) ??
+    addresses.find((each) => each && !each.internal && !each.scopeid);
+  return own?.address ?? "127.0.0.1";
 }

@@ -8,8 +8,12 @@ interface Address {
 const keyOf = ({ host, port }: Address) => `${host.toLowerCase()}:${port}`;
 
 /** Where a caller connects: the secure port if it is on. */
-export function addressOf({ hostName, port, securePort }: Omit<DiscoveredInstance, "url">): Address {
-  return { host: hostName.trim().replace(/^\[(.*)\]$/, "$1"), port: securePort ?? port ?? Number.NaN };
+export function addressOf({ hostName, port, securePort }: Omit<DiscoveredInstance, "url">) {
+  return {
+    host: hostName.trim().replace(/^\[(.*)\]$/, "$1"),
+    port: securePort ?? port ?? Number.NaN,
+    protocol: securePort === undefined ? "http" : "https",
+  } as const;
 }
 
 /** Takes instances in turn, leaving out those that a prober finds unhealthy, and keeping to a zone if it can. */
@@ -43,7 +47,8 @@ export class Rotation {
     this.#instances = instances;
     this.#unhealthy = new Set(addresses.map(keyOf).filter((key) => this.#unhealthy.has(key)));
     this.#candidates = undefined;
-    this.#prober?.setTargets(addresses);
+    // A dead instance may still be listed at the address of its successor, and with another scheme.
+    this.#prober?.setTargets([...new Map(addresses.map((each) => [keyOf(each), each])).values()]);
   }
 
   next(): DiscoveredInstance | undefined {

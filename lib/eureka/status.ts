@@ -11,13 +11,32 @@ const WORST_FIRST: readonly InstanceStatus[] = ["DOWN", "OUT_OF_SERVICE", "UP", 
 /** @internal */
 export const INSTANCE_STATUSES: readonly InstanceStatus[] = ["STARTING", ...WORST_FIRST];
 
-/** Maps a Spring health status: UP, DOWN, OUT_OF_SERVICE and UNKNOWN to themselves, anything else to UNKNOWN. */
-export function toInstanceStatus(status: unknown): InstanceStatus {
-  return WORST_FIRST.find((known) => known === status) ?? "UNKNOWN";
+const REPORT_STATUSES = new Map([
+  ["PASS", "UP"],
+  ["WARN", "UP"],
+  ["FAIL", "DOWN"],
+]);
+
+const inUpperCase = (status: unknown) => (typeof status === "string" ? status.trim().toUpperCase() : "");
+
+/**
+ * A status in Eureka's own spelling.
+ * @internal
+ */
+export function plainStatus(status: unknown): string {
+  return REPORT_STATUSES.get(inUpperCase(status)) ?? inUpperCase(status);
 }
 
 /**
- * The first of `order` that is among `statuses`, or UNKNOWN if none is.
+ * Maps a health status, in any letter case: UP, DOWN, OUT_OF_SERVICE and UNKNOWN to themselves, a report's `pass`
+ * and `warn` to UP and its `fail` to DOWN, and anything else to UNKNOWN.
+ */
+export function toInstanceStatus(status: unknown): InstanceStatus {
+  return WORST_FIRST.find((known) => known === plainStatus(status)) ?? "UNKNOWN";
+}
+
+/**
+ * The first of `order` that is among `statuses` in any letter case, or UNKNOWN if none is.
  *
  * @example
  * aggregateStatus(["UP", "OUT_OF_SERVICE"]); // "OUT_OF_SERVICE"
@@ -26,6 +45,6 @@ export function aggregateStatus<Custom extends string = never>(
   statuses: Iterable<string>,
   order: readonly (InstanceStatus | Custom)[] = WORST_FIRST,
 ): InstanceStatus | Custom {
-  const present = new Set(statuses);
-  return order.find((status) => present.has(status)) ?? "UNKNOWN";
+  const present = new Set([...statuses].flatMap((status) => [inUpperCase(status), plainStatus(status)]));
+  return order.find((status) => present.has(inUpperCase(status))) ?? "UNKNOWN";
 }

@@ -5,9 +5,9 @@ import type { HealthCheckHandler, InstanceStatus } from "./status.js";
 /** What this instance tells the registry about itself. */
 export interface InstanceOptions {
   app: string;
-  port: number;
+  port: number | string;
   /** The HTTPS port. If it equals `port`, plain HTTP is marked as off. */
-  securePort?: number | undefined;
+  securePort?: number | string | undefined;
   /** What consumers connect to. Default: the machine's name. */
   hostName?: string | undefined;
   /** Default: the machine's first IPv4 address beyond loopback. */
@@ -63,7 +63,7 @@ export interface EurekaClientEvents {
 
 /** The part of an `HttpProber` that discovery uses. */
 export interface TargetProber {
-  setTargets(targets: readonly { host: string; port: number }[]): void;
+  setTargets(targets: readonly { host: string; port: number; protocol: "http" | "https" }[]): void;
   start(): void;
   stop(): void;
   on(

@@ -14,9 +14,12 @@ import {
   text,
 } from "../support/options.js";
 
+const protocolRule = oneOf(["http", "https"]);
+
 const targetRule = shape({
   host: hostRule,
   port,
+  protocol: optional(protocolRule),
   marked: optional(boolean, false),
   healthy: optional(boolean),
 });
@@ -30,7 +33,11 @@ export const targetsRule: Rule<Map<string, TargetSettings>> = (value, label) => 
     const address = hostAndPort(target.host, target.port);
     const key = new URL(`http://${address}`).host;
     const twin = targets.get(key) ?? target;
-    if (twin.marked !== target.marked || twin.healthy !== target.healthy) {
+    if (
+      twin.protocol !== target.protocol ||
+      twin.marked !== target.marked ||
+      twin.healthy !== target.healthy
+    ) {
       throw new TypeError(`${label} has ${address} twice, with different settings; keep one`);
     }
     targets.set(key, twin);
@@ -59,8 +66,9 @@ export const optionsRule = shape({
   headers: headersRule,
   agent: agentRule,
   checkPort: optional(port),
-  protocol: optional(oneOf(["http", "https"]), "http"),
-  timeoutMs: optional(milliseconds(), 500),
+  protocol: optional(protocolRule, "http"),
+  // Nacos allows 500 ms to connect and 500 to read. It is also above the 900 ms that a check of ours may take.
+  timeoutMs: optional(milliseconds(), 1000),
   checkTimes: optional(integer(1), 3),
   interval: intervalRule,
   logger: loggerRule,

@@ -58,7 +58,7 @@ export class HttpProber {
     for (const watch of this.#watches.values()) watch.stop();
   }
 
-  /** Replaces the targets. Those that stay keep their state, and take the new `marked`. */
+  /** Replaces the targets. Those that stay keep their state, and take the new `marked` and `protocol`. */
   setTargets(targets: readonly Target[]): void {
     this.#watch(targetsRule(targets, "setTargets targets"));
   }
@@ -98,7 +98,7 @@ export class HttpProber {
     this.#watches = new Map();
     for (const [key, target] of targets) {
       const watch = previous.get(key) ?? new Watch(target, this.#host);
-      watch.marked = target.marked;
+      watch.target = target;
       this.#watches.set(key, watch);
     }
     for (const [key, watch] of previous) if (!targets.has(key)) watch.stop();

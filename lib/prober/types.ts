@@ -4,7 +4,9 @@ import type { Logger, NestLogger } from "../index.js";
 /** An upstream instance to watch. */
 export interface Target {
   host: string;
-  port: number;
+  port: number | string;
+  /** That of its own port. Default: the prober's, which `checkPort` always has. */
+  protocol?: "http" | "https";
   /** A marked target is not probed, and keeps its state. */
   marked?: boolean;
   /** The starting state. Without it, the target is unhealthy until its first probe, which sets it directly. */
@@ -20,10 +22,10 @@ export interface HttpProberOptions {
   /** For a private certificate authority, a client certificate or a proxy. */
   agent?: Agent;
   /** The port to probe, if it is not each target's own. */
-  checkPort?: number;
+  checkPort?: number | string;
   /** Default `"http"`. */
   protocol?: "http" | "https";
-  /** Deadline from the start of a probe to its reply's headers. Default 500. */
+  /** Deadline from the start of a probe to its reply's headers. Default 1000. */
   timeoutMs?: number;
   /** Consecutive results that flip a state. Default 3. */
   checkTimes?: number;

@@ -15,11 +15,10 @@ export interface WatchHost {
 
 /** One target: its state, its interval and its timer. */
 export class Watch {
-  marked: boolean;
+  /** It may be replaced by new settings for the same address. */
+  target: TargetSettings;
 
-  readonly #target: TargetSettings;
   readonly #host: WatchHost;
-  readonly #url: URL;
   readonly #interval: Interval;
   readonly #thresholds: Thresholds;
   #healthy: boolean | undefined;
@@ -32,20 +31,18 @@ export class Watch {
   #waiting: { readonly unresolved: Unresolved; slowRounds: number } | undefined;
 
   constructor(target: TargetSettings, host: WatchHost) {
-    const { protocol, checkPort = target.port, path, interval, checkTimes } = host.settings;
-    this.marked = target.marked;
-    this.#target = target;
+    const { interval, checkTimes } = host.settings;
+    this.target = target;
     this.#host = host;
-    this.#url = new URL(`${protocol}://${hostAndPort(target.host, checkPort)}${path}`);
     this.#interval = new Interval(interval);
     this.#thresholds = new Thresholds(checkTimes, checkTimes, target.healthy);
     this.#healthy = target.healthy;
   }
 
   get state(): TargetState {
-    const { host, port } = this.#target;
+    const { host, port, marked } = this.target;
     const healthy = this.#healthy ?? false;
-    return { host, port, healthy, marked: this.marked, reason: this.#reason, intervalMs: this.#interval.ms };
+    return { host, port, healthy, marked, reason: this.#reason, intervalMs: this.#interval.ms };
   }
 
   start(): void {
@@ -63,8 +60,15 @@ export class Watch {
     this.#waiting = undefined;
   }
 
+  get #url(): URL {
+    const { protocol, checkPort, path } = this.#host.settings;
+    // A management port often speaks plain HTTP beside a secure one.
+    const scheme = (checkPort === undefined && this.target.protocol) || protocol;
+    return new URL(`${scheme}://${hostAndPort(this.target.host, checkPort ?? this.target.port)}${path}`);
+  }
+
   get #isFrozen(): boolean {
-    return this.marked || !this.#host.isEnabled();
+    return this.target.marked || !this.#host.isEnabled();
   }
 
   readonly #round = async (): Promise<void> => {

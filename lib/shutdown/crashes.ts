@@ -21,8 +21,8 @@ export function catchCrashes(handler: CrashHandler): () => void {
     const listener = (error: unknown) => {
       if (turnCrashedAt === undefined) {
         turnCrashedAt = performance.now();
-        // A whole turn has both a timer and an immediate. A loop that throws can starve either alone.
-        setTimeout(() => setImmediate(turned));
+        // A stop needs timers, immediates and promises. A loop that throws can starve any one of them.
+        setTimeout(() => setImmediate(() => queueMicrotask(turned)));
       }
       handler.crashed(origin, error, ++count <= MAX_LOGGED);
       if (count > MAX_LOGGED && performance.now() - turnCrashedAt > STARVED_AFTER_MS) handler.starved();

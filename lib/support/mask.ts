@@ -5,6 +5,7 @@ const MASK = "***";
 const SECRET_WORD =
   "(?:password|passwd|pwd|passphrase|secret|token|credentials?|signature|(?:api|access|account|private|secret)[_-]?key)";
 const SECRET_NAME = new RegExp(`${SECRET_WORD}|authorization|cookie|(?:^|[^a-z])(?:pass|auth|key|sig)$`, "i");
+const PLAIN_WORD = String.raw`(?:yes|no|not|null|undefined|missing|required|invalid|expired)(?:[\s).,;]|$)`;
 const QUOTED = String.raw`"[^"\\]*(?:(?:\\[^]|"")[^"\\]*)*"?|'[^'\\]*(?:(?:\\[^]|'')[^'\\]*)*'?`;
 
 /** In each, the first group is what leads up to the secret, and the rest of the match is the secret. */
@@ -19,8 +20,20 @@ const SECRETS = [
   String.raw`(authorization["']? ?[:=] ?["']?(?:bearer|basic|token|negotiate|apikey) +)[^\s"']+`,
   String.raw`((?:authorization|cookie|x-[a-z-]{0,32}(?:key|token))["']? ?: ?)(?:${QUOTED}|[^\n]+)`,
   String.raw`(\bbearer )[\w.~+/=-]{20}[\w.~+/=-]*`,
+  // As in YAML. MySQL says "(using password: YES)".
+  String.raw`((?:password|passwd|pwd|passphrase|secret|api[_-]?key): +)(?!${PLAIN_WORD})[^\s"']+`,
+  // After the other words, only a value with a digit in it, or a long one.
+  String.raw`(${SECRET_WORD}: +)(?=[^\s"'\d]{0,19}\d|[^\s"']{20})[^\s"']+`,
+  String.raw`(--[a-z-]{0,32}?(?:${SECRET_WORD}|pass) +)(?:${QUOTED}|[^\s"'-][^\s"']*)`,
+  String.raw`((?<![a-z\d])pass=)(?:${QUOTED}|[^\s;"']+)`,
 ];
 const ANY_SECRET = new RegExp(SECRETS.join("|"), "gi");
+
+// Letter case counts here. Drivers say "partition_key=7", which is no variable and no secret.
+const VARIABLE = new RegExp(String.raw`([A-Z\d]_(?:KEY|AUTH|PW)=)(?:${QUOTED}|[^\s;"']+)`, "g");
+const JWT = /(?<![\w-])eyJ[\w-]+(?:\.[\w-]*){2,4}/g;
+// JSON inside a JSON string. The value ends at a quote with as many backslashes as the one that began it.
+const ESCAPED_FIELD = new RegExp(String.raw`(${SECRET_WORD}(\\{1,7})": ?)\2"(?:.*?(?<!\\)\2"|.*)`, "gis");
 
 const URL_AFTER_SCHEME = /(https?)?:\/\/\S*?(?=(?:https?)?:\/\/|\s|$)/gi;
 const USER_THEN_COLON = /^[^:/[]*:/;
@@ -31,6 +44,9 @@ const LONE_TOKEN = /^[^:/?#@]+(?=:?@[^@]*$|:x-oauth-basic@)/;
 export function maskSecrets(text: string): string {
   return text
     .replace(URL_AFTER_SCHEME, maskUrl)
+    .replace(JWT, MASK)
+    .replace(ESCAPED_FIELD, `$1${MASK}`)
+    .replace(VARIABLE, `$1${MASK}`)
     .replace(ANY_SECRET, (_match, ...groups) => `${groups.find((lead) => lead !== undefined)}${MASK}`);
 }
 

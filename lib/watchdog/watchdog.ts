@@ -19,7 +19,7 @@ import { WORKER_SOURCE } from "./worker-source.generated.js";
 /** Options of `startWatchdog()`. */
 export interface WatchdogOptions {
   /** 0 takes a free one. */
-  port: number;
+  port: number | string;
   /** Default: every interface. */
   host?: string | undefined;
   /** How long the main thread may be blocked before liveness fails. Default 30000. */

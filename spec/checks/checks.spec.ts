@@ -35,7 +35,7 @@ describe("httpCheck", () => {
     const url = `http://${host}:${port}`;
     expect(await outcome(httpCheck(` ${url}/201 `))).toBe("pass");
     expect(await outcome(httpCheck(`http://u:hunter2@${host}:${port}/302?token=hunter2`))).toBe(
-      `${url}/302 gave status 302; expected 200 to 299`,
+      `${url} gave status 302; expected 200 to 299`,
     );
     expect(await outcome(httpCheck(new URL(`${url}/401`), { status: 401 }))).toBe("pass");
     expect(await outcome(httpCheck(`${url}/200`, { status: [401, 403] }))).toMatch(
@@ -124,6 +124,19 @@ describe("eventLoopCheck", () => {
     expect(await outcome(check)).toBe("pass");
   });
 
+  test("does not take a process that was frozen while idle for a blocked one", async () => {
+    const program = script(`import { eventLoopCheck } from "kube-healthz/checks";
+      const check = eventLoopCheck();
+      process.stdin.on("end", check).resume();
+      console.log("idle");`);
+    await program.printed("idle").then(() => sleep(250));
+    program.child.kill("SIGSTOP");
+    await sleep(1500);
+    program.child.kill("SIGCONT");
+    program.child.stdin.end();
+    expect([await program.exited, program.output]).toEqual([0, "idle\n"]);
+  });
+
   test("keeps no process alive, and drops its timer with the check", async () => {
     const source = `import { eventLoopCheck } from "kube-healthz/checks";
       import { setTimeout as sleep } from "node:timers/promises";
@@ -194,4 +207,12 @@ test.each([
   [() => heartbeatCheck(), /maxAgeMs must be/],
 ])("bad arguments are refused: %#", (make, message) => {
   expect(make).toThrow(message);
+});
+
+test("httpCheck names only the origin, and tcpCheck takes its port as text", async () => {
+  const { port } = await serve((_req, res) => res.writeHead(500).end());
+  expect([
+    await outcome(httpCheck(`http://127.0.0.1:${port}/hooks/hunter2`)),
+    await outcome(tcpCheck({ host: "127.0.0.1", port: `${port}` })),
+  ]).toEqual([`http://127.0.0.1:${port} gave status 500; expected 200 to 299`, "pass"]);
 });

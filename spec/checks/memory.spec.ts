@@ -5,7 +5,7 @@ import { node, script } from "../support/index.js";
 const PRELUDE = `import { setTimeout as sleep } from "node:timers/promises";
   import { Handler } from "kube-healthz";
   import { memoryCheck } from "kube-healthz/checks";
-  const handler = new Handler({ logger: false, timeoutMs: 20_000, checks: { memory: memoryCheck({ maxHeapRatio: 0.75, maxRssRatio: 1 }) } });
+  const handler = new Handler({ logger: false, timeoutMs: 20_000, checks: { memory: memoryCheck({ maxRssRatio: 1 }) } });
   const failure = async () => (await handler.run()).checks[0].error?.message;
   const mebibyte = () => Array.from({ length: 128 }, () => new Array(1024).fill(0.5));
   const kept = [];`;
@@ -28,22 +28,35 @@ test.each([
     const program = script(LEAK, flags);
     expect([await program.exited, program.output]).toEqual([
       0,
-      expect.stringMatching(new RegExp(`^heap is [\\d.]+ MiB; the limit is 75% of ${size}.0 MiB\\n$`)),
+      expect.stringMatching(new RegExp(`^heap is [\\d.]+ MiB; the limit is 70% of ${size}.0 MiB\\n$`)),
     ]);
   },
 );
+
+test("so does a leak into a Map", { timeout: 90_000 }, async () => {
+  const program = script(
+    `${PRELUDE}
+    const cache = new Map();
+    while (!(await failure())) {
+      for (let count = 0; count < 3000; count++) cache.set(\`key \${cache.size}\`, { at: Math.random(), text: "x".repeat(40) + count });
+      await sleep(1);
+    }`,
+    ["--max-old-space-size=128"],
+  );
+  expect([await program.exited, program.output]).toEqual([0, ""]);
+});
 
 const PERCENTAGE = "--max-old-space-size-percentage";
 
 test.runIf(process.allowedNodeEnvironmentFlags.has(PERCENTAGE))("the limit may be a percentage", async () => {
   const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   const program = script(LEAK, [`${PERCENTAGE}=${((200.5 * 2 ** 20) / memory) * 100}`]);
-  expect([await program.exited, program.output]).toEqual([0, expect.stringContaining("75% of 200.0 MiB")]);
+  expect([await program.exited, program.output]).toEqual([0, expect.stringContaining("70% of 200.0 MiB")]);
 });
 
 test("the limit may come from NODE_OPTIONS", async () => {
   const program = node(["--input-type=module", "-e", LEAK], { NODE_OPTIONS: "--max-old-space-size=96" });
-  expect([await program.exited, program.output]).toEqual([0, expect.stringContaining("75% of 96.0 MiB")]);
+  expect([await program.exited, program.output]).toEqual([0, expect.stringContaining("70% of 96.0 MiB")]);
 });
 
 test("garbage does not fail it, and it recovers once a leak is freed", async () => {
@@ -62,17 +75,37 @@ test("garbage does not fail it, and it recovers once a leak is freed", async () 
   expect([await program.exited, program.output]).toEqual([0, "true undefined\nrecovered\n"]);
 });
 
+const MIB = 2 ** 20;
+const V1 = "memory/memory";
+
 test.each([
-  ["memory.high", "memory.max", "max", "pass"],
-  ["memory.high", "memory.max", 2 ** 21, "90% of 2.0 MiB"],
-  ["memory/memory.soft_limit_in_bytes", "memory/memory.limit_in_bytes", 2 ** 40, "pass"],
-])("a cgroup's %s is no limit, and its %s of %s is", async (soft, hard, hardValue, expected) => {
-  const files = { [`/sys/fs/cgroup/${soft}`]: `${2 ** 20}\n`, [`/sys/fs/cgroup/${hard}`]: `${hardValue}\n` };
+  ["a soft limit alone", MIB, { "memory.high": MIB, "memory.max": "max" }, "pass"],
+  ["a soft limit and a hard one", MIB, { "memory.high": MIB, "memory.max": 2 * MIB }, "90% of 2.0 MiB"],
+  ["v1's soft limit", MIB, { [`${V1}.soft_limit_in_bytes`]: MIB, [`${V1}.limit_in_bytes`]: 2 ** 40 }, "pass"],
+  [
+    "three workers",
+    512 * MIB,
+    { "memory.max": 512 * MIB, "memory.stat": `anon ${460 * MIB}\nfile ${40 * MIB}\nshmem ${10 * MIB}` },
+    "the container's memory is 470.0 MiB; the limit is 90% of 512.0 MiB",
+  ],
+  [
+    "page cache",
+    512 * MIB,
+    { "memory.max": 512 * MIB, "memory.stat": `anon ${MIB}\nfile ${500 * MIB}\ninactive_anon ${500 * MIB}` },
+    "pass",
+  ],
+  [
+    "three workers under v1",
+    512 * MIB,
+    { [`${V1}.limit_in_bytes`]: 512 * MIB, [`${V1}.stat`]: `rss 1\ntotal_rss ${470 * MIB}\ntotal_shmem 0` },
+    "the container's memory is 470.0 MiB",
+  ],
+])("a cgroup with %s", async (_name, constrained, files, expected) => {
   const program = script(`import fs from "node:fs";
     import { syncBuiltinESMExports } from "node:module";
     import { memoryCheck } from "kube-healthz/checks";
-    process.constrainedMemory = () => 2 ** 20;
-    fs.readFileSync = (path) => (${JSON.stringify(files)})[path] ?? "";
+    process.constrainedMemory = () => ${constrained};
+    fs.readFileSync = (path) => String((${JSON.stringify(files)})[path.replace("/sys/fs/cgroup/", "")] ?? "");
     syncBuiltinESMExports();
     try { memoryCheck()(); console.log("pass"); } catch ({ message }) { console.log(message); }`);
   expect([await program.exited, program.output]).toEqual([0, expect.stringContaining(expected)]);

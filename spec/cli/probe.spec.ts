@@ -35,6 +35,22 @@ test("sends headers, and takes a URL with no scheme", async () => {
   ]);
 });
 
+test.each([":PORT/readyz", "localhost:PORT/x?next=http://y"])("takes %s, and -t 1m", async (address) => {
+  const { port } = await serve((req, res) => res.end(req.url));
+  expect(await cli("probe", address.replace("PORT", port), "-t", "1m")).toEqual([
+    0,
+    `${address.split("PORT")[1]}\n`,
+  ]);
+});
+
+test("says so if a port speaks no TLS", async () => {
+  const url = (await urlOf(() => {})).replace("http", "https");
+  expect(await cli("probe", url, ...patient)).toEqual([
+    1,
+    expect.stringContaining("use http:// in place of https://"),
+  ]);
+});
+
 test("prints at most 10 KiB of an endless reply, with no control characters or passwords", async () => {
   const url = await urlOf((_req, res) => res.write(`\x1b[2J pg://u:hunter2@db ${"x".repeat(20_000)}`));
   const [code, output] = await cli("probe", url, ...patient);
@@ -110,6 +126,9 @@ test("gives the reason when nothing listens", async () => {
 test.each([
   [["--help"], 0, /^Usage: kube-healthz probe URL/],
   [[], 1, /expected "probe" and one URL/],
+  // 2130706433 would be read as 127.0.0.1, as 3000 would as 0.0.11.184.
+  [["probe", "2130706433/readyz"], 1, /has a port and no host; write :2130706433\/readyz/],
+  [["probe", "localhost:$PORT/readyz"], 1, /a variable that no shell has expanded/],
   [["probe", "ftp://localhost"], 1, /must start with http/],
   [["probe", "localhost:1", "--timeout", "2"], 1, /a time with a unit/],
   [["probe", "localhost:1", "--header", "nonsense"], 1, /must look like "Name: text"/],

@@ -37,6 +37,11 @@ describe.concurrent("the findings", { repeats, timeout: 60_000 }, () => {
       findings: [/turned into 5xx after the signal/],
     },
     {
+      name: "sheds with 429",
+      command: service("answers429"),
+      findings: [/turned into 4xx after the signal/],
+    },
+    {
       name: "is behind a shell that dies",
       command: shell("SERVER good; true"),
       findings: [/the launcher's exit killed it/],
@@ -52,7 +57,7 @@ describe.concurrent("the findings", { repeats, timeout: 60_000 }, () => {
     {
       name: "never exits",
       command: service("neverExits"),
-      flags: ["--grace", "4s"],
+      flags: ["--grace", "4", "--pre-stop", "0"],
       findings: [/^It was killed/],
       killed: true,
     },
@@ -103,6 +108,12 @@ describe.concurrent("the report", () => {
     expect(program.output.split("\n").length).toBeLessThan(30);
   });
 
+  test("does not prescribe the flag to a command that has it", async () => {
+    const command = [process.execPath, "--import", "kube-healthz/register", SERVICE, "noHandler"];
+    const { findings } = await rehearse(command, QUICK, { env: { KUBE_HEALTHZ: "off" }, cwd: fromRoot("") });
+    expect(findings).toMatchObject([{ cure: expect.stringMatching(/^The flag did not act/) }]);
+  });
+
   test("says so if URL had to serve as the probe", async () => {
     const program = await startRehearsal(service("noProbe"), QUICK);
     expect([await program.exited, program.output]).toEqual([0, expect.stringContaining("/readyz gave 404")]);
@@ -138,6 +149,16 @@ describe("it cannot rehearse", () => {
       expect.stringMatching(message),
     ]);
     expect(program.output).not.toMatch(/^\s+at /m);
+  });
+
+  test.each([[[]], [["--ready", "/readyz"]]])("the readiness path itself, with %j", async (flags) => {
+    const program = await startRehearsal(service("good"), [...QUICK, ...flags], {
+      url: "127.0.0.1:PORT/readyz",
+    });
+    expect([await program.exited, program.output]).toEqual([
+      2,
+      expect.stringContaining("is meant to fail during a stop"),
+    ]);
   });
 
   test("a URL that already answers, which gets no request", async () => {

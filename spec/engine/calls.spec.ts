@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import vm from "node:vm";
 import fc from "fast-check";
-import { Handler, ping } from "kube-healthz";
+import { Handler, ping, verdict } from "kube-healthz";
 import { describe, expect, test, vi } from "vitest";
 import {
   blockEventLoop,
@@ -45,7 +45,37 @@ describe("verdicts", () => {
     });
   });
 
-  test.each([undefined, null, 0, "", true, [], { ok: false }, new Response("fine")].map((value) => [value]))(
+  test.each([
+    ["a parameter", (inner) => (context) => inner({ ...context })],
+    [
+      "a rest parameter",
+      (inner) =>
+        (...args) =>
+          inner({ ...args[0] }),
+    ],
+    [
+      "a default",
+      (inner) =>
+        (context = {}) =>
+          inner({ ...context }),
+    ],
+    ["bind", (inner) => ((context) => inner({ ...context })).bind(null)],
+  ])("a checker that copies its context keeps the signal, with %s", async (_name, wrap) => {
+    const inner = vi.fn(() => new Promise(() => {}));
+    await new Handler({ logger: false, timeoutMs: 1, checks: { db: wrap(inner) } }).run();
+    expect(inner.mock.calls[0][0].signal.aborted).toBe(true);
+  });
+
+  test.each([
+    [verdict.warn("busy"), "warn"],
+    [true, "fail"],
+  ])("a checker that answers its abort at once with %j is %s", async (answer, status) => {
+    const db = ({ signal }) =>
+      new Promise((resolve) => signal.addEventListener("abort", () => resolve(answer)));
+    expect((await new Handler({ logger: false, timeoutMs: 1, checks: { db } }).run()).status).toBe(status);
+  });
+
+  test.each([undefined, null, 0, "", true, [], { ok: true }, new Response("fine")].map((value) => [value]))(
     "%o passes",
     async (value) => {
       expect(await statusOf(handlerOf(() => value))).toBe("pass");
@@ -144,7 +174,7 @@ describe("deadlines", () => {
   });
 
   test("a programmatic run of a hung check keeps the process alive until it has its report", async () => {
-    const program = script(`import { Handler } from "kube-healthz";
+    const program = script(`import { verdict, Handler } from "kube-healthz";
       const handler = new Handler({ logger: false, timeoutMs: 50, checks: { db: () => new Promise(() => {}) } });
       console.log((await handler.run()).status);`);
     expect([await program.exited, program.output]).toEqual([0, "fail\n"]);

@@ -1,7 +1,7 @@
-import { createHealth, ping } from "kube-healthz";
+import { createHealth } from "kube-healthz";
 import { EurekaHealthCheckHandler } from "kube-healthz/eureka";
 import { expect, test, vi } from "vitest";
-import { fail, get, hang, recordLogs, serve, statusOf, until } from "../support/index.js";
+import { get, hang, recordLogs, serve, statusOf, until } from "../support/index.js";
 
 async function start(options = {}) {
   const { logger, lines } = recordLogs();
@@ -71,19 +71,9 @@ test("a resume during a drain does not make it ready", async () => {
   await finished;
 });
 
-test("a user's own check named paused makes pause throw, and resume leaves it alone", async () => {
-  const { health } = await start({ readiness: { paused: ping } });
-  expect(() => health.pause()).toThrow(/needs the name "paused"/);
-  health.resume();
-  expect([health.paused, health.readiness.names()]).toEqual([false, ["paused", "shutdown"]]);
+test("for Eureka a pause is OUT_OF_SERVICE", async () => {
+  const { health } = await start();
   expect(() => health.pause(1)).toThrow(/reason must be a string/);
-});
-
-test("for Eureka a pause is OUT_OF_SERVICE, and a user's failing check of that name is DOWN", async () => {
-  const [paused, own] = [await start(), await start({ readiness: { paused: fail() } })];
-  paused.health.pause();
-  const statuses = [paused, own].map(({ health }) =>
-    new EurekaHealthCheckHandler(health.readiness).getStatus(),
-  );
-  expect(await Promise.all(statuses)).toEqual(["OUT_OF_SERVICE", "DOWN"]);
+  health.pause();
+  expect(await new EurekaHealthCheckHandler(health.readiness).getStatus()).toBe("OUT_OF_SERVICE");
 });

@@ -1,7 +1,9 @@
+import { once } from "node:events";
+import http from "node:http";
 import { createRequire } from "node:module";
 import { Handler, verdict } from "kube-healthz";
 import { describe, expect, test, vi } from "vitest";
-import { get, recordLogs, serve } from "../support/index.js";
+import { get, serve, until } from "../support/index.js";
 
 const handlerOf = (db, options = {}) => new Handler({ logger: false, checks: { db }, ...options });
 const resultOf = async (value) => (await handlerOf(() => value).run()).checks[0];
@@ -21,7 +23,7 @@ test("each kind sets the status, the error and the details", async () => {
     { status: "fail", details, error: { message: "gone" } },
   ]);
   expect(await resultOf(verdict.pass())).not.toHaveProperty("details");
-  expect((await resultOf({ status: "warn", error: new Error("plain") })).status).toBe("pass");
+  expect((await resultOf({ status: "warn" })).status).toBe("pass");
 });
 
 test("in text, a warning is an optional check's failure to the byte", async () => {
@@ -103,29 +105,90 @@ test("info is at the root of JSON replies, for every caller", async () => {
   expect(() => new Handler({ info: { version: 1 } })).toThrow(/info.version must be a string/);
 });
 
-describe("a result that only looks like a failure", () => {
-  async function warningsFor(value) {
-    const { logger, lines } = recordLogs();
-    const handler = handlerOf(() => value, { logger });
-    expect([(await handler.run()).status, (await handler.run()).status]).toEqual(["pass", "pass"]);
-    return lines;
-  }
-
+describe("a result that says that it failed", () => {
   test.each([
-    { status: "down" },
-    { status: "DOWN" },
-    { db: { status: "down" } },
-    { ok: false },
-    { healthy: false },
-  ])("%j passes, with one warning that says how to fail it", async (value) => {
-    expect(await warningsFor(value)).toMatchObject([
-      { level: "warn", check: "db", msg: expect.stringContaining("throw, or return false") },
-    ]);
+    [{ ok: false }, "ok: false"],
+    [{ ok: 0 }, "ok: 0"],
+    [{ healthy: false, status: "up" }, "healthy: false"],
+    ["DOWN", '"DOWN"'],
+    [{ status: "Out_Of_Service" }, 'status: "Out_Of_Service"'],
+    [{ status: "red" }, 'status: "red"'],
+    [{ status: 503 }, "status: 503"],
+    [{ statusCode: 400 }, "statusCode: 400"],
+    [{ data: null, error: { message: "no such table" } }, "error: no such table"],
+    [{ error: new Error("refused") }, "error: refused"],
+    [{ cache: { status: "up" }, db: { status: "down" } }, 'db.status: "down"'],
+    [[true, false], "a list whose item 1 failed: false"],
+    [[new Error("refused")], "a list whose item 0 failed: refused"],
+    [[new Response("", { status: 502 })], "a list whose item 0 failed: HTTP status 502"],
+    [
+      [{ status: "fulfilled" }, { status: "rejected", reason: "refused" }],
+      "a list whose item 1 failed: refused",
+    ],
+  ])("%j fails, and the error says why", async (value, reason) => {
+    expect(await resultOf(value)).toMatchObject({
+      status: "fail",
+      error: { message: `check returned ${reason}` },
+    });
   });
 
-  test("anything else passes in silence, even if reading it throws", async () => {
-    const trap = Object.defineProperty({}, "ok", { get: () => JSON.parse("") });
-    for (const value of [{ status: "up" }, { ok: 1 }, { db: null }, [{ status: "down" }], trap])
-      expect(await warningsFor(value)).toEqual([]);
+  test.each([
+    [{ ok: 1, status: "yellow", statusCode: 399, error: null }],
+    [{ status: 600, error: { message: "" } }],
+    ["downtown"],
+    [{ id: 7, status: "failed" }],
+    [{ _id: "a", ok: false }],
+    [{ job: { status: "failed" }, count: 1 }],
+    [{ job: { id: 7, status: "failed" } }],
+    [{ rows: [{ status: "failed" }], rowCount: 1 }],
+    [[{ status: "failed" }, { status: "rejected", reason: "fraud", amount: 3 }]],
+    [[{ id: 1 }, false]],
+    [[...Array(100).fill(true), false]],
+  ])("%j passes", async (value) => {
+    expect((await resultOf(value)).status).toBe("pass");
+  });
+
+  test("so does one whose getter throws", async () => {
+    expect((await resultOf(Object.defineProperty({}, "ok", { get: () => JSON.parse("") }))).status).toBe(
+      "pass",
+    );
+  });
+
+  test.each([
+    [200, "pass", (message) => message],
+    [503, "fail", (message) => message],
+    [200, "pass", (body) => ({ statusCode: body.statusCode, body })],
+  ])("an unread reply with status %i is a %s, and frees its connection", async (status, expected, wrap) => {
+    const { port, sockets } = await serve((_req, res) => res.writeHead(status).write("endless"));
+    const [message] = await once(http.get({ port, host: "127.0.0.1" }), "response");
+    expect((await resultOf(wrap(message))).status).toBe(expected);
+    await until(() => sockets.size === 0);
+  });
+});
+
+describe("by default a Handler shows a reason", () => {
+  const handler = () => handlerOf(() => new Error('role "app" at db:5432'));
+
+  test.each([
+    ["a developer", {}, {}, true],
+    ["production", { NODE_ENV: "production" }, {}, false],
+    ["a pod", { KUBERNETES_SERVICE_HOST: "127.0.0.1" }, {}, false],
+    ...["Forwarded", "X-Forwarded-Proto", "X-Real-IP"].map((name) => [name, {}, { [name]: "a" }, false]),
+  ])("for %s: %j %j %s", async (_name, env, headers, isShown) => {
+    for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+    const { port } = await serve(handler().middleware());
+    expect((await get(port, "/db", { headers })).body.includes("db:5432")).toBe(isShown);
+  });
+
+  test("to no caller from another machine, and none through fetchHandler", async () => {
+    const { port, server } = await serve(handler().middleware());
+    server.on("connection", (socket) =>
+      Object.defineProperty(socket, "remoteAddress", { value: "192.0.2.1" }),
+    );
+    const bodies = [
+      (await get(port, "/db")).body,
+      await (await handler().fetchHandler()(new Request("http://localhost/db"))).text(),
+    ];
+    expect(bodies).toEqual(bodies.map(() => "internal server error: reason withheld\n"));
   });
 });

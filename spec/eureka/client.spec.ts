@@ -15,6 +15,21 @@ const beats = (fake, count) => {
 };
 
 describe("registration", () => {
+  test("in a pod, the host name is the address; a port may be text, and a status in lower case", async () => {
+    vi.stubEnv("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+    const fake = await fakeEureka();
+    const options = {
+      instance: { app: "orders", port: " 8080", ipAddr: "127.0.0.9" },
+      health: { getStatus: async () => "up" },
+    };
+    await eurekaClient(fake.url, options).start();
+    expect(await until(() => fake.instances.get("127.0.0.9:orders:8080"))).toMatchObject({
+      hostName: "127.0.0.9",
+      port: { $: 8080 },
+      status: "UP",
+    });
+  });
+
   test("sends the document that the server expects, then heartbeats with its timestamp", async () => {
     const fake = await fakeEureka();
     const client = eurekaClient(fake.url, { instance: { ...instance, metadata: { zone: "a" } } });
@@ -360,7 +375,12 @@ test.each([
   [{ serviceUrls: "http://admin:12/hunter2@a/" }, /percent-encode/],
   [{ serviceUrls: "http://admin:hunter2%@a/" }, /credentials that cannot be decoded/],
   [{ serviceUrls: "http://a/eureka http://b/eureka" }, /commas between URLs/],
-  [{ instance: { app: "a", port: "80" } }, /instance.port must be an integer from 1 to 65535/],
+  [{ instance: { app: "a", port: "0x50" } }, /instance.port must be an integer from 1 to 65535/],
+  [
+    { instance: { ...instance, hostName: "0.0.0.0" } },
+    /hostName must be an address that callers can connect to/,
+  ],
+  [{ instance: { ...instance, ipAddr: "::" } }, /ipAddr must be an address that callers/],
   [{ instance: { app: "a/b", port: 80 } }, /instance.app must be an application name/],
   [{ instance: { ...instance, instanceId: "a/b" } }, /instanceId must be an id with no/],
   [{ instance: { ...instance, instanceId: "a;b" } }, /instanceId must be/],

@@ -1,9 +1,10 @@
+import https from "node:https";
 import { Handler } from "kube-healthz";
 import { EurekaDiscovery } from "kube-healthz/eureka";
 import { HttpProber } from "kube-healthz/prober";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { fakeEureka } from "../support/fake-eureka.js";
-import { deferred, fakeTime, recordLogs, script, serve, sleep, times, until } from "../support/index.js";
+import { deferred, fakeTime, recordLogs, script, serve, sleep, times, tls, until } from "../support/index.js";
 
 const on = (port) => ({ $: port, "@enabled": "true" });
 
@@ -189,4 +190,22 @@ test.each([
   [{ app: "a", registryFetchInterval: 1 }, /use refreshMs/],
 ])("refuses %j", (options, message) => {
   expect(() => new EurekaDiscovery({ serviceUrls: "http://a/", ...options })).toThrow(message);
+});
+
+test("the prober gets each instance's scheme, and waits for a service whose check times out", async () => {
+  const fake = await fakeEureka();
+  const degraded = new Handler({
+    logger: false,
+    checks: { cache: { check: () => new Promise(() => {}), optional: true } },
+  });
+  const [plain, secure] = [
+    await serve(degraded.middleware()),
+    await serve(https.createServer(tls, (_req, res) => res.end())),
+  ];
+  list(fake, "plain", { hostName: "127.0.0.1", port: on(plain.port) });
+  list(fake, "secure", { hostName: "127.0.0.1", securePort: on(secure.port) });
+  const prober = new HttpProber({ targets: [], path: "/", logger: false });
+  const { picks } = await discover(fake, { app: "billing", prober });
+  await until(() => prober.states().filter(({ healthy }) => healthy).length === 2, 20_000);
+  expect(picks(2)).toEqual(["plain", "secure"]);
 });

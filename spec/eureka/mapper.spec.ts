@@ -11,6 +11,13 @@ import { fail } from "../support/index.js";
 test("toInstanceStatus keeps four statuses", () => {
   const kept = ["UP", "DOWN", "OUT_OF_SERVICE", "UNKNOWN"];
   expect(kept.map(toInstanceStatus)).toEqual(kept);
+  expect(["up", " Down", "pass", "warn", "fail"].map(toInstanceStatus)).toEqual([
+    "UP",
+    "DOWN",
+    "UP",
+    "UP",
+    "DOWN",
+  ]);
   expect(new Set(["STARTING", "FATAL", "", undefined, "constructor"].map(toInstanceStatus))).toEqual(
     new Set(["UNKNOWN"]),
   );
@@ -20,6 +27,9 @@ test.each([
   [["UP", "OUT_OF_SERVICE", "DOWN"], undefined, "DOWN"],
   [["UP", "OUT_OF_SERVICE"], undefined, "OUT_OF_SERVICE"],
   [["UNKNOWN", "UP", "FATAL"], undefined, "UP"],
+  [["UP", "down"], undefined, "DOWN"],
+  [["pass", "fail"], undefined, "DOWN"],
+  [["up", "FATAL"], ["Fatal", "UP"], "Fatal"],
   [["FATAL"], undefined, "UNKNOWN"],
   [[], undefined, "UNKNOWN"],
   [["DOWN", "FATAL"], ["FATAL", "DOWN"], "FATAL"],

@@ -147,7 +147,7 @@ describe.concurrent("it acts only where there is a server", () => {
 
   test("tracked work counts as one", async () => {
     const service = await start(
-      `${REGISTER} console.log("working"); await health.track(sleep(1000)); say("job done"); await sleep(9000);`,
+      `${REGISTER} const job = health.track(sleep(2000)); console.log("working"); await job; say("job done"); await sleep(9000);`,
       {
         ready: "working",
       },

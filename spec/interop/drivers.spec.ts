@@ -3,6 +3,7 @@ import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
+import { Handler } from "kube-healthz";
 import { mongoCheck, mysqlCheck, postgresCheck, redisCheck } from "kube-healthz/checks";
 import mysql from "mysql2/promise";
 import pg from "pg";
@@ -20,6 +21,7 @@ import {
   scratchFolder,
   startRedis,
 } from "../support/real-servers.js";
+import { relay, repeatCalls } from "../support/rollout.js";
 
 const apps = useApps();
 const load = (name) => (/\d$/.test(name) ? apps.require(name) : createRequire(import.meta.url)(name));
@@ -94,8 +96,10 @@ describe.concurrent("SQL", () => {
     {
       name: "pg",
       init: initPostgres,
-      createPool: (port, max) =>
-        new pg.Pool({ host: "127.0.0.1", port, user: "app", database: "postgres", max }),
+      createPool: (port, max, more) =>
+        new pg.Pool({ host: "127.0.0.1", port, user: "app", database: "postgres", max, ...more }),
+      slowQuery: "select pg_sleep(0.25)",
+      turnsAway: { connectionTimeoutMillis: 400 },
       checkOf: postgresCheck,
       take: (pool) => pool.connect(),
       discard: (client) => client.release(true),
@@ -103,8 +107,10 @@ describe.concurrent("SQL", () => {
     {
       name: "mysql2",
       init: initMariaDb,
-      createPool: (port, connectionLimit) =>
-        mysql.createPool({ host: "127.0.0.1", port, connectTimeout: 0, connectionLimit }),
+      createPool: (port, connectionLimit, more) =>
+        mysql.createPool({ host: "127.0.0.1", port, connectTimeout: 0, connectionLimit, ...more }),
+      slowQuery: "select sleep(0.25)",
+      turnsAway: { queueLimit: 5 },
       checkOf: mysqlCheck,
       take: (pool) => pool.getConnection(),
       discard: (client) => client.destroy(),
@@ -126,6 +132,56 @@ describe.concurrent("SQL", () => {
     },
   );
 
+  const statusOfCheck = async (check) =>
+    (await new Handler({ logger: false, checks: { check } }).run()).status;
+
+  test.for(POOLS.flatMap((driver) => [{}, driver.turnsAway].map((options) => ({ ...driver, options }))))(
+    "$name, with 70 callers on a pool of 10 and $options, is degraded until its server falls silent",
+    async ({ init, createPool, checkOf, slowQuery, options }, context) => {
+      const db = await (await database(init, context)).start();
+      const pool = createPool(db.relayPort, 10, options);
+      const check = checkOf(pool);
+      const load = repeatCalls(() => ({ call: () => pool.query(slowQuery).then(() => "done") }), {
+        clients: 70,
+        maxMs: 60_000,
+      });
+      await until(() => load.tally.served > 40, 30_000);
+      const statuses = [];
+      while (statuses.length < 6) statuses.push(await sleep(500).then(() => statusOfCheck(check)));
+      expect([statuses.includes("warn"), statuses.includes("fail")]).toEqual([true, false]);
+      db.relay.silence();
+      await sleep(500).then(() => statusOfCheck(check));
+      expect(await statusOfCheck(check)).toBe("fail");
+      void load.stop();
+    },
+  );
+
+  test.for(POOLS)(
+    "$name, with all its clients leaked, fails",
+    async ({ init, createPool, checkOf, take, discard }, context) => {
+      const db = await (await database(init, context)).start();
+      const pool = createPool(db.port, 2);
+      const leaked = await Promise.all(times(2, () => take(pool)));
+      expect(await statusOfCheck(checkOf(pool))).toBe("fail");
+      leaked.forEach(discard);
+      await pool.end().catch(() => {});
+    },
+  );
+
+  test("pg with pipeline: true leaks no socket to a silent server", async (context) => {
+    const db = await (await database(initPostgres, context)).start();
+    const pool = POOLS[0].createPool(db.relayPort, 3, { pipeline: true });
+    const checks = [postgresCheck(pool)];
+    for (let round = 0; round < 5; round++) {
+      await expectToPassWithin15s(checks);
+      db.relay.silence();
+      db.relay.recover();
+      expect(await all(checks)).not.toContain("pass");
+    }
+    await until(() => db.relay.sockets.size === 0);
+    await pool.end();
+  });
+
   // The check gives up a connect after 8 s, so one wait is shorter than that and one is longer.
   test.for(POOLS.flatMap((driver) => [2000, 10_000].map((waitMs) => ({ ...driver, waitMs }))))(
     "$name recovers from a connect that never ends, begun after $waitMs ms in a full pool's queue",
@@ -143,38 +199,57 @@ describe.concurrent("SQL", () => {
     },
   );
 
-  test("the recipe for Prisma follows the database, and ends after the last query", async (context) => {
-    apps.run(
-      "prisma",
-      { PRISMA_SCHEMA_ENGINE_BINARY: "/bin/true" },
-      "prisma",
-      "generate",
-      "--schema",
-      "schema.prisma",
-    );
-    const db = await (await database(initPostgres, context)).start();
-    const code = `import { createServer } from "node:http";
-      import client from "@prisma/client";
+  const MAPPERS = [
+    {
+      name: "Prisma",
+      prepare: () =>
+        apps.run(
+          "prisma",
+          { PRISMA_SCHEMA_ENGINE_BINARY: "/bin/true" },
+          "prisma",
+          "generate",
+          "--schema",
+          "schema.prisma",
+        ),
+      imports: 'import client from "@prisma/client"; const { PrismaClient } = client;',
+      queries: "prisma.$executeRaw`select pg_sleep(0.5)`.then(() => prisma.$queryRaw`select 1 as one`)",
+    },
+    {
+      name: "Drizzle",
+      prepare() {},
+      imports: "",
+      queries:
+        'db.execute("select pg_sleep(0.5)").then(() => db.execute("select 1 as one")).then(({ rows }) => rows)',
+    },
+  ];
+
+  test.for(MAPPERS)(
+    "the recipe for $name follows the database, and ends after the last query",
+    async ({ name, prepare, imports, queries }, context) => {
+      prepare();
+      const db = await (await database(initPostgres, context)).start();
+      const code = `import { createServer } from "node:http";
       import { postgresCheck } from "kube-healthz/checks";
       import pg from "pg";
-      const [{ PrismaClient }, pool] = [client, new pg.Pool({ connectionString: "postgres://app@127.0.0.1:${db.port}/postgres" })];
+      ${imports}
+      const pool = new pg.Pool({ connectionString: "postgres://app@127.0.0.1:${db.port}/postgres" });
       const server = health.attach(createServer(async (_req, res) => {
         process.kill(process.pid);
-        await prisma.$executeRaw\`select pg_sleep(0.5)\`;
-        res.end(JSON.stringify(await prisma.$queryRaw\`select 1 as one\`));
+        res.end(JSON.stringify(await ${queries}));
       })).listen(port, host);
-      ${recipe("docs/databases.md", "Prisma", "js")}`;
-    const service = await runRecipe("with-prisma", code, {}, context);
-    expect(await service.isReady(30_000)).toBe(true);
-    await db.stop();
-    expect(await statusOf(service.port, "/readyz")).toBe(500);
-    await db.start();
-    expect([
-      await service.isReady(15_000),
-      (await get(service.port, "/")).body,
-      await service.exited,
-    ]).toEqual([true, '[{"one":1}]', 0]);
-  });
+      ${recipe("docs/databases.md", name, "js")}`;
+      const service = await runRecipe(`with-${name}`, code, {}, context);
+      expect(await service.isReady(30_000)).toBe(true);
+      await db.stop();
+      expect(await statusOf(service.port, "/readyz")).toBe(500);
+      await db.start();
+      expect([
+        await service.isReady(15_000),
+        (await get(service.port, "/")).body,
+        await service.exited,
+      ]).toEqual([true, '[{"one":1}]', 0]);
+    },
+  );
 });
 
 describe.concurrent("MongoDB 4 to 7", () => {
@@ -216,6 +291,20 @@ describe.concurrent("MongoDB 4 to 7", () => {
     db.relay.recover();
     expect(await all(checks)).not.toContain("pass");
     await expectToPassWithin15s(checks);
+  });
+
+  test("a server that needs a login fails a client with no credentials, and passes one with few rights", async (context) => {
+    const db = await (await database(initMongo, context)).start("--auth");
+    const [[first], strangers] = clientsOf(db.port, {}, context);
+    await first
+      .db("admin")
+      .command({ createUser: "app", pwd: "hunter2", roles: [{ role: "read", db: "app" }] });
+    await expectToPassWithin15s(
+      clientsOf(db.port, { auth: { username: "app", password: "hunter2" } }, context)[1],
+    );
+    expect(await Promise.all(strangers.map((check) => outcome(check)))).toEqual(
+      times(4, () => expect.stringMatching(/requires authentication/i)),
+    );
   });
 
   test("with no primary, the check follows the client's read preference", async (context) => {
@@ -327,6 +416,63 @@ describe.concurrent("Redis", () => {
     for (const node of nodes) node.running = await node.start();
     await says(/state:ok/);
     await expectToPassWithin15s(checks);
+  });
+
+  test("a cluster that takes no more clients fails a new one", async (context) => {
+    const { nodes } = await startCluster("yes", context);
+    const client = load("redis").createCluster({
+      rootNodes: [{ url: `redis://127.0.0.1:${nodes[0].port}` }],
+      minimizeConnections: true,
+    });
+    await client.on("error", () => {}).connect();
+    context.onTestFinished(() => client.destroy());
+    for (const { port } of nodes)
+      execFileSync("redis-cli", ["-p", `${port}`, "config", "set", "maxclients", "1"]);
+    await keepProbing([redisCheck(client)], 2000);
+  });
+
+  test("the recipe for ioredis leaves a primary that was demoted", async (context) => {
+    const [old, next] = await Promise.all(
+      times(2, async () => (await database(() => startRedis, context)).start()),
+    );
+    let primary = old;
+    const front = relay(() => primary.port).listen(0, "127.0.0.1");
+    await once(front, "listening");
+    context.onTestFinished(() => void front.close());
+    const code = `import { createServer } from "node:http";
+      const server = health.attach(createServer((_req, res) => redis.set("a", 1).catch(String).then((reply) => res.end(reply)))).listen(port, host);
+      ${recipe("docs/databases.md", "Redis, with ioredis").replace('"ioredis"', '"ioredis5"')}`;
+    const service = await runRecipe(
+      "with-ioredis",
+      code,
+      { DATABASE_URL: `redis://127.0.0.1:${front.address().port}` },
+      context,
+    );
+    expect(await service.isReady(30_000)).toBe(true);
+    primary = next;
+    execFileSync("redis-cli", ["-p", `${old.port}`, "replicaof", "127.0.0.1", `${next.port}`]);
+    expect((await get(service.port, "/")).body).toBe("OK");
+  });
+
+  test("a BullMQ worker that a listener closes, beside an onClose that ends its pool, fails no job", async (context) => {
+    const db = await (await database(() => startRedis, context)).start();
+    const connection = { host: "127.0.0.1", port: db.port };
+    const queue = new (apps.require("bullmq").Queue)("mail", { connection });
+    await queue.addBulk(times(50, () => ({ name: "send", data: {} })));
+    const code = `import { setTimeout as sleep } from "node:timers/promises";
+      import { Worker } from "bullmq";
+      import { Redis } from "ioredis5";
+      const pool = new Redis(${db.port}, host);
+      const worker = new Worker("mail", () => sleep(1500).then(() => pool.incr("sent")), { connection: ${JSON.stringify(connection)}, concurrency: 3 });
+      process.on("SIGTERM", () => worker.close());
+      health.gracefulShutdown([], { onClose: () => pool.disconnect() });`;
+    const service = await runRecipe("with-listener", code, { KUBERNETES_SERVICE_HOST: "127.0.0.1" }, context);
+    await until(() => queue.getActiveCount(), 30_000);
+    expect([await service.stop("SIGTERM"), await queue.getJobCounts()]).toMatchObject([
+      0,
+      { active: 0, failed: 0 },
+    ]);
+    await queue.close();
   });
 
   test("the recipe for BullMQ finishes the job that it has, and takes no other", async (context) => {

@@ -38,6 +38,11 @@ function stage({ onTestFinished }) {
 
 const reaches = (load, { port }) => eventually(() => load.hasReached(port));
 
+function propertiesUnder(heading) {
+  const lines = recipe("docs/eureka.md", heading, "properties").matchAll(/^([\w.-]+)=(.*)$/gm);
+  return Object.fromEntries(Array.from(lines, (match) => match.slice(1)));
+}
+
 beforeAll(buildSpring);
 
 // Spring's defaults take five minutes, so they run only on request.
@@ -45,10 +50,7 @@ const caches = process.env.SPRING_DEFAULTS ? "With Spring's defaults" : "With sh
 
 test.concurrent(`a rolling restart behind the Gateway loses no request: ${caches}`, LONG, async (context) => {
   const { keep, startNode, startLoad } = stage(context);
-  const lines = process.env.SPRING_DEFAULTS ? "" : recipe("docs/eureka.md", caches, "properties");
-  const properties = Object.fromEntries(
-    Array.from(lines.matchAll(/^([\w.-]+)=(.*)$/gm), (match) => match.slice(1)),
-  );
+  const properties = process.env.SPRING_DEFAULTS ? {} : propertiesUnder(caches);
   const [registry, gateway] = [await newUrl("/eureka/"), await newUrl()];
   await keep(startEureka(registry, { properties }));
   const source = `import { createServer } from "node:http";
@@ -124,7 +126,10 @@ test.concurrent(
     const { keep } = stage(context);
     const [registry, admin] = [await newUrl("/eureka/"), await newUrl()];
     await keep(startEureka(registry));
-    await keep(startSpring("admin", admin, { "eureka.client.service-url.defaultZone": registry }));
+    const properties = propertiesUnder("Show the truth in Spring Boot Admin");
+    await keep(
+      startSpring("admin", admin, { ...properties, "eureka.client.service-url.defaultZone": registry }),
+    );
 
     for (const [app, actuator] of [
       ["orders", "/actuator"],
@@ -156,6 +161,15 @@ test.concurrent(
         });
       await shows({ statusInfo: { status: "UP" }, buildVersion: "1.4.2" });
       isUp = false;
+      // Until Admin's own Eureka client has surely read the DOWN. By default it would then drop the instance.
+      const listed = () =>
+        get(portOf(registry), `/eureka/apps/${app.toUpperCase()}`, {
+          headers: { accept: "application/json" },
+        });
+      await eventually(
+        async () => JSON.parse((await listed()).body).application.instance[0].status === "DOWN",
+      );
+      await sleep(5000);
       await shows({
         statusInfo: { status: "DOWN", details: { db: { status: "DOWN" }, shutdown: { status: "UP" } } },
       });

@@ -100,6 +100,15 @@ describe("passwords", () => {
     ['{"authorization":"Basic hunter2","a":1}', '{"authorization":"Basic ***","a":1}'],
     ["X-Api-Key: hunter2\nAccept: */*", "X-Api-Key: ***\nAccept: */*"],
     ["{ user: 'app', clientSecret: 'hunter2' }", "{ user: 'app', clientSecret: *** }"],
+    ["user: app, password: hunter2 was refused", "user: app, password: *** was refused"],
+    ["token: hunter2", "token: ***"],
+    ["psql --password hunter2 --host db", "psql --password *** --host db"],
+    ["DB_PASS=hunter2 STRIPE_KEY=hunter2 PORT=1", "DB_PASS=*** STRIPE_KEY=*** PORT=1"],
+    ["bad eyJhbGciOiJIUzI1NiJ9.eyJhunter2.hunter2-_ given", "bad *** given"],
+    [
+      JSON.stringify(JSON.stringify({ password: 'a"hunter2', user: "app" })),
+      '"{\\"password\\":***,\\"user\\":\\"app\\"}"',
+    ],
     ["DB_PASSWORD=hunter2 is wrong", "DB_PASSWORD=*** is wrong"],
   ])("%s is masked", async (message, masked) => {
     const { reply, lines } = await failWith(new Error(message));
@@ -113,6 +122,9 @@ describe("passwords", () => {
     "file:///app/node_modules/@scope/x.js:1:2",
     "pg://app@db:5432, mail a@b.c",
     "invalid token: expired",
+    "Access denied for user 'app'@'pod' (using password: YES)",
+    "no row has partition_key=7, bypass=1",
+    "--password --verbose",
     'password authentication failed for user "app"',
   ])("%s is left alone", async (message) => {
     expect((await failWith(message)).reply).toBe(`internal server error: ${message}\n`);
@@ -140,14 +152,27 @@ describe("passwords", () => {
     expect((await failWith(message)).reply).toHaveLength(2048 + "internal server error: \n".length);
   });
 
-  test.each(["password='", "?a", "; pwd=a ", "http://", "x-", "bearer ", 'token:"\\'])(
-    "so is a megabyte of %j",
-    async (piece) => {
-      const { reply } = await failWith(piece.repeat(2 ** 20 / piece.length));
-      expect(reply).not.toContain("cannot be read");
-      expect(reply.length).toBeLessThan(2100);
-    },
-  );
+  test.each([
+    "password='",
+    "?a",
+    "; pwd=a ",
+    "http://",
+    "x-",
+    "bearer ",
+    "eyJ",
+    "eyJa.",
+    "-eyJa",
+    "--a",
+    "token: a",
+    "A_KEY",
+    'pwd\\":\\"',
+    "pwd\\\\\\",
+    'token:"\\',
+  ])("so is a megabyte of %j", async (piece) => {
+    const { reply } = await failWith(piece.repeat(2 ** 20 / piece.length));
+    expect(reply).not.toContain("cannot be read");
+    expect(reply.length).toBeLessThan(2100);
+  });
 
   test("a 5 MB message is cut after masking, between characters, and its stack keeps its frames", async () => {
     const message = `${"é".repeat(1005)} pg://u:${"hunter2".repeat(1000)}@db ${"é".repeat(2_500_000)}`;

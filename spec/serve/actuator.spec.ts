@@ -1,7 +1,7 @@
 import express from "express";
 import { createHealth, ping, verdict } from "kube-healthz";
 import { expect, test, vi } from "vitest";
-import { fail, get, serve } from "../support/index.js";
+import { get, serve } from "../support/index.js";
 
 const V3 = "application/vnd.spring-boot.actuator.v3+json";
 
@@ -70,13 +70,11 @@ test("start-up, a pause and the drain are OUT_OF_SERVICE, a fault outranks them,
 test("reasons and details are masked, and only for callers whom exposeErrors allows", async () => {
   const readiness = {
     db: () => verdict.fail("pg://u:hunter2@db is down", { token: "hunter2", waiting: 3 }),
-    paused: fail(),
     queue: () => verdict.pass(7),
   };
   const { json } = await start({ readiness, exposeErrors: (req) => req.headers["x-admin"] === "1" });
   expect((await json("/health"))[1].components).toEqual({
     db: { status: "DOWN" },
-    paused: { status: "DOWN" },
     queue: { status: "UP" },
     shutdown: { status: "UP" },
   });

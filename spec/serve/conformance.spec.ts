@@ -31,6 +31,7 @@ function handlerFor(checks) {
     ran,
     handler: new Handler({
       logger: false,
+      exposeErrors: true,
       checks: new Map(checks.map((each) => [each.name, toChecker(each)])),
     }),
   };

@@ -56,9 +56,8 @@ test("paths gives those in use, cleaned, each as a list", () => {
 
 test.each([
   [{ liveness: "/a", readiness: "a/" }, /"\/a" belongs to both readiness and liveness/],
-  [{ readiness: "/healthz" }, /"\/healthz" belongs to both/],
   [{ readiness: "/actuator/health", actuator: "/actuator" }, /belongs to both readiness and actuator/],
-  [{ liveness: ["/a", "//"] }, /paths.liveness must not be "\/"/],
+  [{ liveness: ["/a", "//"] }, /paths.liveness\[1\] must not be "\/"/],
   [{ actuator: "/" }, /must not be "\/"/],
   [{ readiness: "/a?b" }, /must be a URL path/],
   [{ ready: "/a" }, /unknown key "ready"/],

@@ -8,7 +8,7 @@ const host = "127.0.0.1";
 async function watch(options) {
   const { logger, lines } = recordLogs();
   const health = createHealth({ logger: false, ...options });
-  const watchdog = await startWatchdog(health, { port: 0, host, logger, traceAfterMs: false });
+  const watchdog = await startWatchdog(health, { port: "0", host, logger, traceAfterMs: false });
   onTestFinished(watchdog.close);
   return { ...watchdog, health, lines };
 }

@@ -16,6 +16,9 @@ const REACTION_MS = 500;
 const SIGTERM_EXIT_CODE = 143;
 const EXEC = 'Start the server directly, or with "exec" in a script, so that it is the top process.';
 
+const FLAG_DID_NOT_ACT =
+  "The flag did not act. See that KUBE_HEALTHZ is not off, and that the server is one of node:http, node:https or node:http2, in the main thread of the top process.";
+
 export const duration = (ms: number) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
 const some = (count: number, noun: string) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -38,7 +41,9 @@ export function findingsOf(seen: Observed, settings: Settings): Finding[] {
     return [
       {
         message: `It died at the signal, ${duration(tookMs)} after it, with ${some(broken, "request")} in flight.`,
-        cure: "On SIGTERM, go on serving while traffic moves away, and finish the open requests before exiting. For Node: --import kube-healthz/register.",
+        cure: settings.hasFlag
+          ? FLAG_DID_NOT_ACT
+          : "On SIGTERM, go on serving while traffic moves away, and finish the open requests before exiting. For Node: --import kube-healthz/register.",
       },
     ];
   }
@@ -93,9 +98,10 @@ function* ofLosses(
       cure: "Keep the port open after SIGTERM until routers have stopped sending, by a delay before the close or a preStop sleep.",
     };
   }
-  if (during.lost["5xx"] > 0) {
+  for (const kind of ["5xx", "4xx", "3xx"] as const) {
+    if (during.lost[kind] === 0) continue;
     yield {
-      message: `Replies turned into 5xx after the signal: ${during.lost["5xx"]} in all.`,
+      message: `Replies turned into ${kind} after the signal: ${during.lost[kind]} in all.`,
       cure: "Keep serving as usual until the last request has been answered, and end pools and clients only then.",
     };
   }

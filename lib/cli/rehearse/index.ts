@@ -6,7 +6,7 @@ import { isPortOpen, POLL_MS } from "./kubelet.js";
 import { observe } from "./rehearsal.js";
 import { reportOf, resultOf } from "./report.js";
 import { Service } from "./service.js";
-import { readSettings, type Settings, USAGE } from "./settings.js";
+import { AIMED_AT_READINESS, isSamePlace, readSettings, type Settings, USAGE } from "./settings.js";
 
 const COULD_NOT_REHEARSE = 2;
 // How long a killed server may take to let go of its port, and a detached one to open it.
@@ -42,6 +42,9 @@ export async function rehearse(args: string[]): Promise<void> {
       process.stderr.write(lastOutputOf(service));
       throw error;
     });
+
+  const isAimedAtReadiness = settings.isReadyUrlGiven && isSamePlace(settings.url, settings.readyUrl);
+  if (isAimedAtReadiness && seen.during.lost["5xx"] > 0) throw new Error(AIMED_AT_READINESS);
 
   const result = resultOf(seen, findingsOf(seen, settings), settings);
   if (!result.ok) process.stderr.write(lastOutputOf(service));

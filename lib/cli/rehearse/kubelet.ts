@@ -5,6 +5,7 @@ import { send } from "../../outbound/client.js";
 import { publicUrl } from "../../outbound/options.js";
 import { withDeadline } from "../../support/deadline.js";
 import { describeError } from "../../support/errors.js";
+import { plainPortError } from "../flags.js";
 import { describeEnding, type Service } from "./service.js";
 import type { Settings } from "./settings.js";
 
@@ -59,6 +60,8 @@ export async function waitUntilReady(service: Service, settings: Settings): Prom
 
     if (typeof answer !== "number") {
       last = describeError(answer);
+      const mistake = plainPortError(answer);
+      if (mistake) throw mistake;
       if (/CERT/.test((answer as NodeJS.ErrnoException).code ?? ""))
         throw new Error(
           `${publicUrl(url)} has a certificate that is not trusted (${last}); pass -k to accept it`,

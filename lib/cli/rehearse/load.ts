@@ -12,13 +12,20 @@ const PAUSE_AFTER_FAILURE_MS = 20;
 const IN_FLIGHT_AFTER_MS = 50;
 const OUR_OWN_SHORTAGES = ["EMFILE", "ENFILE", "ENOBUFS", "ENOMEM", "EADDRNOTAVAIL"];
 
-export const LOSS_KINDS = ["refused", "reset", "cut short", "5xx"] as const;
+export const LOSS_KINDS = ["refused", "reset", "cut short", "3xx", "4xx", "5xx"] as const;
 type LossKind = (typeof LOSS_KINDS)[number];
 
 /** What the clients saw in one stage of the rehearsal. Counts only, so memory stays level. */
 export class Tally {
   answered = 0;
-  readonly lost: Record<LossKind, number> = { refused: 0, reset: 0, "cut short": 0, "5xx": 0 };
+  readonly lost: Record<LossKind, number> = {
+    refused: 0,
+    reset: 0,
+    "cut short": 0,
+    "3xx": 0,
+    "4xx": 0,
+    "5xx": 0,
+  };
   /** Of those reset or cut short, the requests that the service had surely begun on. */
   lostInFlight = 0;
   /** Kept connections that the service closed with no `Connection: close` first. */
@@ -46,6 +53,7 @@ export class Load {
   /** Each with the time at which it was opened. */
   readonly #sockets = new Map<Socket, number>();
   #awaitingFirstOutcome: number;
+  #redirects = false;
 
   constructor(settings: Settings) {
     const { clients } = settings;
@@ -136,13 +144,21 @@ export class Load {
         response.on("close", () => {
           if (!response.complete) return lose("cut short");
           if (statusCode >= 400) this.tally.firstErrorStatus ??= statusCode;
-          if (statusCode >= 500) this.tally.lost["5xx"]++;
+          const kind = this.#lossFor(statusCode);
+          if (kind) this.tally.lost[kind]++;
           else this.tally.answered++;
           if (request.reusedSocket && !request.shouldKeepAlive) this.tally.closedAnnounced++;
-          resolve({ isLost: statusCode >= 500, kept: request.shouldKeepAlive ? socket : undefined });
+          resolve({ isLost: kind !== undefined, kept: request.shouldKeepAlive ? socket : undefined });
         });
       });
     });
+  }
+
+  /** A redirect is a loss only from a URL that gave none at first. */
+  #lossFor(status: number): LossKind | undefined {
+    if (status >= 400) return status >= 500 ? "5xx" : "4xx";
+    this.#redirects ||= status >= 300 && this.routedUntil === Infinity;
+    return status >= 300 && !this.#redirects ? "3xx" : undefined;
   }
 
   #track(socket: Socket): void {

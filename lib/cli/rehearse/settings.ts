@@ -1,5 +1,5 @@
 import { parseArgs } from "node:util";
-import { integer } from "../../support/options.js";
+import { integer, orDecimalText } from "../../support/options.js";
 import { parseHeaders, parseTime, parseUrl, REQUEST_FLAGS } from "../flags.js";
 
 export const USAGE = `Usage: kube-healthz rehearse URL [options] -- COMMAND...
@@ -11,7 +11,7 @@ Options:
       --ready PATH|URL       The readiness probe (default /readyz, or URL if that gives 404)
       --lag TIME             How long new connections still come after the stop begins (default 2s)
       --pre-stop TIME        A preStop sleep, which counts towards the grace period (default 0s)
-      --grace TIME           terminationGracePeriodSeconds (default 30s)
+      --grace TIME           terminationGracePeriodSeconds (default 30s; a bare number is seconds)
       --clients N            Half keep their connection, half open a new one each time (default 12, at most 200)
       --start-timeout TIME   How long it may take to get ready (default 60s)
   -H, --header "NAME: TEXT"  Send this header; repeat it for more
@@ -20,6 +20,14 @@ Options:
   -h, --help                 Show this text`;
 
 const MAX_CLIENTS = 200;
+
+export const AIMED_AT_READINESS =
+  "the URL is that of the readiness probe, which is meant to fail during a stop; give a URL of the service's own work";
+
+export function isSamePlace(one: URL, other: URL): boolean {
+  const placeOf = ({ origin, pathname }: URL) => origin + pathname.replace(/\/$/, "");
+  return placeOf(one) === placeOf(other);
+}
 
 export type Settings = NonNullable<ReturnType<typeof readSettings>>;
 
@@ -36,21 +44,23 @@ export function readSettings(args: string[]) {
     );
 
   const url = parseUrl(address);
-  const time = (flag: "lag" | "pre-stop" | "grace") => parseTime(values[flag], `--${flag}`, { minMs: 0 });
+  const readyUrl = readyUrlOf(values.ready?.trim() ?? "/readyz", url);
+  if (values.ready === undefined && isSamePlace(url, readyUrl)) throw new Error(AIMED_AT_READINESS);
+  const inSeconds = (flag: "pre-stop" | "grace") => parseTime(values[flag], `--${flag}`, 0, "s");
   return {
     url,
-    readyUrl: readyUrlOf(values.ready?.trim() ?? "/readyz", url),
+    readyUrl,
     isReadyUrlGiven: values.ready !== undefined,
     program,
     programArgs,
-    lagMs: time("lag"),
-    preStopMs: time("pre-stop"),
-    graceMs: time("grace"),
-    startTimeoutMs: parseTime(values["start-timeout"], "--start-timeout"),
-    clients: integer(1, MAX_CLIENTS)(
-      /^\s*\d+\s*$/.test(values.clients) ? Number(values.clients) : values.clients,
-      "--clients",
+    hasFlag: [...programArgs, process.env.NODE_OPTIONS].some((text) =>
+      /kube-healthz\/\S*register/.test(text ?? ""),
     ),
+    lagMs: parseTime(values.lag, "--lag", 0),
+    preStopMs: inSeconds("pre-stop"),
+    graceMs: inSeconds("grace"),
+    startTimeoutMs: parseTime(values["start-timeout"], "--start-timeout"),
+    clients: orDecimalText(integer(1, MAX_CLIENTS))(values.clients, "--clients"),
     headers: parseHeaders(values.header),
     tls: values.insecure ? ({ rejectUnauthorized: false } as const) : {},
     isJson: values.json === true,
