@@ -24,7 +24,7 @@ const health = createHealth({
   startup: { "temp-dir": () => access(tmpdir()) },
   readiness: {
     maintenance: notInMaintenance,
-    memory: memoryCheck({ maxHeapRatio: 0.75 }),
+    memory: memoryCheck(),
     disk: { check: diskCheck(tmpdir()), optional: true, cacheMs: 10_000 },
   },
 });

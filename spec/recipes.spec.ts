@@ -1,19 +1,8 @@
 import { expect, test } from "vitest";
-import { codeBlocks, recipe } from "./support/docs.js";
-import { freePort, get, script, statusOf, until } from "./support/index.js";
+import { codeBlocks, givensFor, recipe } from "./support/docs.js";
+import { freePort, get, script, serve, statusOf, until } from "./support/index.js";
 
-const NEST_MODULE = `import { Controller, Get, Module } from "@nestjs/common";
-  class Home { hello() { return "Hello"; } }
-  Get()(Home.prototype, "hello", Object.getOwnPropertyDescriptor(Home.prototype, "hello"));
-  Controller()(Home);
-  class AppModule {}
-  Module({ controllers: [Home] })(AppModule);`;
-
-const earlier = codeBlocks("spec/fixtures/earlier-recipes.md", "ts").filter(
-  ({ heading }) => !heading.includes("Apollo"),
-);
-
-test.each([...codeBlocks("docs/servers.md", "ts"), ...earlier])(
+test.each(codeBlocks("docs/servers.md", "ts"))(
   "the recipe for $heading serves probes and drains",
   async ({ heading, code }) => {
     const port = await freePort();
@@ -21,14 +10,17 @@ test.each([...codeBlocks("docs/servers.md", "ts"), ...earlier])(
     import pino from "pino";
     const [port, host, logger] = [${port}, "127.0.0.1", pino()];
     const health = createHealth({ logger, readiness: { db: () => false } });
-    ${heading === "NestJS" ? NEST_MODULE : ""}
+    ${givensFor(heading)}
     ${code}`);
 
     await until(async () => (await get(port, "/")).body === "Hello", 20_000);
     expect(await get(port, "/readyz")).toMatchObject({
       status: 500,
       body: "[-]db failed: reason withheld\n[+]shutdown ok\nreadyz check failed\n",
-      headers: { "content-type": "text/plain; charset=utf-8" },
+      headers: {
+        "content-type": "text/plain; charset=utf-8",
+        ...(heading.startsWith("CORS") && { "access-control-allow-origin": "https://status.example" }),
+      },
     });
     for (const path of ["/readyz?exclude=db", "/readyz/shutdown", "/healthz", "/livez/ping", "/startupz"]) {
       expect(await statusOf(port, path)).toBe(200);
@@ -64,4 +56,35 @@ test("the OpenTelemetry recipe reports states and calls, and a collection runs n
       ],
     },
   ]);
+});
+
+test.each([
+  [200, "yellow", "pass"],
+  [200, "red", "fail"],
+  [401, "green", "fail"],
+])(
+  "the recipe that reads a body takes status %i and a %s cluster for a %s",
+  async (status, colour, verdict) => {
+    const { port } = await serve((_req, res) =>
+      res.writeHead(status).end(JSON.stringify({ cluster_name: "search", status: colour })),
+    );
+    const program =
+      script(`const health = (await import("kube-healthz")).createHealth({ logger: false, timeoutMs: 20_000 });
+    process.env.SEARCH_URL = "http://127.0.0.1:${port}";
+    ${recipe("docs/checks.md", "Read a reply's body")}
+    console.log((await health.readiness.run()).status);`);
+    expect([await program.exited, program.output]).toEqual([0, `${verdict}\n`]);
+  },
+);
+
+test("the README's Handler answers on both servers, under its own name", async () => {
+  const [onExpress, onHttp] = [await freePort(), await freePort()];
+  script(`const app = (await import("express")).default();
+    globalThis.fetch = async () => new Response("", { status: 503 });
+    ${recipe("README.md", "The Handler").replace("9000", `${onHttp}, "127.0.0.1"`)}
+    app.listen(${onExpress}, "127.0.0.1");`);
+  for (const port of [onExpress, onHttp])
+    expect((await until(() => get(port, "/readyz"))).body).toBe(
+      "[-]search failed: reason withheld\nreadyz check failed\n",
+    );
 });

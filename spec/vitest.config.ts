@@ -7,6 +7,16 @@ const fromRoot = (path) => fileURLToPath(new URL(`../${path}`, import.meta.url))
 process.env.NODE_EXTRA_CA_CERTS = fromRoot("spec/fixtures/loopback-cert.pem");
 delete process.env.KUBERNETES_SERVICE_HOST;
 
+/** These start child processes, or wait for real time to pass. `npm run test:quick` leaves them out. */
+const MOSTLY_WAITING = [
+  "spec/{cli,outbound,watchdog}/*.spec.ts",
+  "spec/{docs,environment,examples,recipes}.spec.ts",
+  "spec/checks/memory.spec.ts",
+  "spec/flag/{children,stop}.spec.ts",
+  "spec/shutdown/{adopt,delay,other-code,recipes,rollout,shedding,signals,streams,termination-log,websockets}.spec.ts",
+];
+
+const unit = { testTimeout: 30_000, maxWorkers: 2 };
 const slow = { testTimeout: 240_000, hookTimeout: 600_000, fileParallelism: false };
 
 export default defineConfig({
@@ -16,7 +26,7 @@ export default defineConfig({
   test: {
     coverage: {
       include: ["lib/**"],
-      exclude: ["lib/cli/**", "lib/build.js"],
+      exclude: ["lib/cli/**", "lib/build*.js"],
       reporter: ["text"],
       skipFull: true,
     },
@@ -26,13 +36,13 @@ export default defineConfig({
       {
         extends: true,
         test: {
-          name: "unit",
+          name: "quick",
           include: ["spec/**/*.spec.ts"],
-          exclude: ["spec/{cluster,interop,package}/**"],
-          testTimeout: 30_000,
-          maxWorkers: 2,
+          exclude: ["spec/{cluster,interop,package}/**", ...MOSTLY_WAITING],
+          ...unit,
         },
       },
+      { extends: true, test: { name: "slow", include: MOSTLY_WAITING, ...unit } },
       { extends: true, test: { name: "interop", include: ["spec/interop/*.spec.ts"], ...slow } },
       {
         extends: true,

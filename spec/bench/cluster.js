@@ -37,19 +37,30 @@ async function putThroughEvents(cluster, setup) {
     await events.scaleDown(orders, LOAD),
     await events.deletePod(orders, LOAD),
   );
+  column["a pooling balancer, 10 s late"] =
+    `${await events.deletePodUnder(orders, "pool", { lateMs: 10_000 })} of 50`;
+  column["a slow reader: bytes of 2,000,000"] = await events.deletePodUnder(orders, "readSlowly");
+  column["a library's listener: one rollout"] = lostOf(await events.rolloutBesideListener(orders, LOAD));
   column.crash = lost(await events.restart(orders, LOAD, "crashAfterProbe"));
   column["failed liveness"] = lost(await events.restart(orders, LOAD, "failLiveness"));
 
   const paused = await events.oneUnready(orders, LOAD, ["pause", "resume"]);
   column["pause: served there after 15 s"] = paused.later.kept[paused.pod] ?? 0;
-  const broken = await events.oneUnready(orders, LOAD, ["breakDatabase", "mendDatabase"]);
+  const broken = await events.oneUnready(orders, { ...LOAD, isMixed: true }, [
+    "breakDatabase",
+    "mendDatabase",
+  ]);
   column["one database broken: first 15 s"] = lost(broken.leaving);
-  column["one database broken: next 5 s"] = lost(broken.later);
+  column["one database broken: seconds 15 to 35"] = lost(broken.later);
   const { outage, afterwards } = await events.allUnready(orders, LOAD);
   column["all unready: kept callers refused"] = outage.failures["kept ECONNREFUSED"] ?? 0;
   column["all unready: pods in use afterwards"] = Object.keys(afterwards.kept).length;
   column["35 s block: restarted"] = await events.blockedLoop(orders);
   await orders.remove();
+
+  const alone = await deploy(cluster, { ...setup, replicas: 1 });
+  column["a crash of the only pod"] = lost(await events.restart(alone, LOAD, "crashAfterProbe"));
+  await alone.remove();
   return column;
 }
 

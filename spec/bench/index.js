@@ -4,6 +4,7 @@ import os from "node:os";
 const PARTS = [
   "probes",
   "requests",
+  "idle",
   "redis",
   "prober",
   "discovery",

@@ -5,7 +5,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { createProject, pack } from "../support/consumer.js";
+import { createProject, pack, runIn } from "../support/consumer.js";
+import { recipe } from "../support/docs.js";
 import { launch, until } from "../support/processes.js";
 import { scratchFolder, withTools } from "../support/real-servers.js";
 
@@ -23,11 +24,18 @@ export async function startCluster(packages) {
   const folder = scratchFolder();
   const [state, project] = [join(folder.path, "state"), join(folder.path, "project")];
   createProject(project, [pack(folder.path), ...packages], { "package.json": '{ "type": "module" }' });
+  runIn(folder.path, "sh", "-c", recipe("docs/fleet.md", "Build the folder", "sh"));
   cpSync(here("inside"), join(project, "inside"), { recursive: true });
   mkdirSync(state);
   cpSync(here("node/node.sh"), join(state, "node.sh"));
   const busybox = join(PROGRAMS, "root/bin/busybox");
-  execFileSync("python3", [here("node/image.py"), busybox, process.execPath, join(state, "images.tar")]);
+  execFileSync("python3", [
+    here("node/image.py"),
+    busybox,
+    process.execPath,
+    join(folder.path, "package"),
+    join(state, "images.tar"),
+  ]);
   execFileSync("chmod", ["-R", "a+rX", project, state]);
   chmodSync(folder.path, 0o755);
   chownSync(state, ROOT_INSIDE, ROOT_INSIDE);

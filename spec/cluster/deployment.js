@@ -1,5 +1,6 @@
 // The manual's Deployment, running in a namespace of its own.
-import { mkdirSync, writeFileSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse, parseAllDocuments } from "yaml";
 import { recipe } from "../support/docs.js";
@@ -16,9 +17,13 @@ export const WATCHDOG = ["watchdog", "Tell a busy process from a dead one"];
 
 /**
  * `service` names a function of `inside/`, which gets `options`. `lines` go into the container, in place of
- * those with the same name. Otherwise only the image and the mounts differ from what the manual prints.
+ * those with the same name, and `podLines` into the pod. Otherwise only the image and the mounts differ from
+ * what the manual prints. With `lacksPackage`, the pod has no `node_modules`.
  */
-export async function deploy(cluster, { service = "ours", options, lines }) {
+export async function deploy(
+  cluster,
+  { service = "ours", options, lines, podLines, lacksPackage, replicas = 3 },
+) {
   const namespace = `row-${++serial}`;
   const kubectl = (...args) => cluster.kubectl("--namespace", namespace, ...args);
   const folder = join(cluster.project, namespace);
@@ -32,11 +37,12 @@ export async function deploy(cluster, { service = "ours", options, lines }) {
   write("package.json", '{ "type": "module" }');
 
   const items = parseAllDocuments(printed("kubernetes", "A Deployment")).map((document) => document.toJS());
-  const pod = items[0].spec.template.spec;
+  const pod = Object.assign(items[0].spec.template.spec, podLines);
+  items[0].spec.replicas = replicas;
   const mounts = {
     "": folder,
     inside: join(cluster.project, "inside"),
-    node_modules: join(cluster.project, "node_modules"),
+    ...(!lacksPackage && { node_modules: join(cluster.project, "node_modules") }),
   };
   for (const path of Object.keys(mounts)) mkdirSync(join(folder, path), { recursive: true });
   pod.volumes = Object.values(mounts).map((path, index) => ({ name: `v${index}`, hostPath: { path } }));
@@ -51,7 +57,12 @@ export async function deploy(cluster, { service = "ours", options, lines }) {
   await cluster.kubectl("create", "namespace", namespace);
   await kubectl("apply", "--filename", join(folder, "manifests.json"));
 
-  const deployment = new Deployment(kubectl, cluster.runNode(join(cluster.project, "inside/callers.js")));
+  const deployment = new Deployment(
+    kubectl,
+    cluster.runNode(join(cluster.project, "inside/callers.js")),
+    folder,
+    replicas,
+  );
   await deployment.settled();
   return deployment;
 }
@@ -69,9 +80,13 @@ function describePod({ metadata, status }) {
 
 class Deployment {
   #callers;
+  #folder;
+  #replicas;
   #questions = 0;
 
-  constructor(kubectl, callers) {
+  constructor(kubectl, callers, folder, replicas) {
+    this.#folder = folder;
+    this.#replicas = replicas;
     this.kubectl = kubectl;
     this.#callers = callers;
   }
@@ -98,8 +113,31 @@ class Deployment {
   }
 
   /** Until there are this many pods, all ready, and none that is on its way out. */
-  settled(count = 3) {
+  settled(count = this.#replicas) {
     return this.until((pods) => pods.length === count && pods.every(({ isReady }) => isReady));
+  }
+
+  /** Applies the manual's kustomization, with the blocks under these further headings. */
+  async addFleetComponent(...headings) {
+    const kustomization = Object.assign(
+      {},
+      ...["Add the component", ...headings].map((heading) => containerLines("fleet", heading)),
+    );
+    Object.assign(kustomization.images[0], { newName: "localhost/fleet", newTag: "lab" });
+    const inFolder = (name) => join(this.#folder, name);
+    cpSync(new URL("../../examples/fleet", import.meta.url), inFolder("fleet"), { recursive: true });
+    cpSync(inFolder("manifests.json"), inFolder(kustomization.resources[0]));
+    writeFileSync(inFolder("kustomization.yaml"), JSON.stringify(kustomization));
+    execFileSync("chmod", ["-R", "a+rX", this.#folder]);
+    await this.kubectl("apply", "--kustomize", this.#folder);
+    await this.kubectl("rollout", "status", "deployment/orders", "--timeout=180s");
+    await this.settled();
+  }
+
+  /** Has a caller of `inside/callers.js` begin on one pod. `outcome` resolves to what that caller then saw. */
+  async callPod(pod, caller, settings) {
+    await this.#ask(caller, { origin: `http://${pod.ip}:3000`, ...settings });
+    return { outcome: () => this.#ask("outcome") };
   }
 
   get(pod, path) {
@@ -131,7 +169,7 @@ class Deployment {
     const id = ++this.#questions;
     this.#callers.child.stdin.write(`${JSON.stringify({ id, name, argument })}\n`);
     const { answer, error } = JSON.parse(
-      (await this.#callers.printed(new RegExp(`^\\{"id":${id}\\b.*\\n`, "m"), 30_000))[0],
+      (await this.#callers.printed(new RegExp(`^\\{"id":${id}\\b.*\\n`, "m"), 60_000))[0],
     );
     if (error) throw new Error(error);
     return answer;

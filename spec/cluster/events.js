@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 const WARM_UP_MS = 2000;
 const TIME_TO_LEAVE_MS = 15_000;
 const SAMPLE_MS = 5000;
+const LATER_MS = 20_000;
 const OUTAGE_MS = 25_000;
 const TIME_TO_SPREAD_MS = 60_000;
 
@@ -42,6 +43,21 @@ export const deletePod = (deployment, shape) =>
     await deployment.settled();
   });
 
+/** Deletes a pod while one caller of `inside/callers.js` talks to it directly. Resolves to that caller's outcome. */
+export async function deletePodUnder(deployment, caller, settings) {
+  const [pod] = await deployment.pods();
+  const { outcome } = await deployment.callPod(pod, caller, settings);
+  const [result] = await Promise.all([outcome(), deployment.kubectl("delete", "pod", pod.name)]);
+  await deployment.settled();
+  return result;
+}
+
+/** As a library does that exits at SIGTERM. */
+export async function rolloutBesideListener(deployment, shape) {
+  for (const pod of await deployment.pods()) await deployment.order(pod, "addExitingListener");
+  return rollout(deployment, shape);
+}
+
 /** `order` ends the container of one pod, which the kubelet starts again in place. */
 export async function restart(deployment, shape, order) {
   let restarted;
@@ -54,7 +70,7 @@ export async function restart(deployment, shape, order) {
   return { ...tally, lastEnd: restarted.lastEnd };
 }
 
-/** `leaving` is the first 15 s, `later` the 5 s after that, and `recovered` the first seconds of being ready again. */
+/** `leaving` is the first 15 s, `later` seconds 15 to 35, and `recovered` the first seconds of being ready again. */
 export async function oneUnready(deployment, shape, [begin, end]) {
   const load = await deployment.call("/orders", shape);
   await sleep(WARM_UP_MS);
@@ -62,7 +78,7 @@ export async function oneUnready(deployment, shape, [begin, end]) {
   const before = await load.take();
   await deployment.order(pod, begin);
   const leaving = await sleep(TIME_TO_LEAVE_MS).then(load.take);
-  const later = await sleep(SAMPLE_MS).then(load.take);
+  const later = await sleep(LATER_MS).then(load.take);
   await deployment.order(pod, end);
   await deployment.settled();
   await load.take();

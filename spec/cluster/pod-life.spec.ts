@@ -8,15 +8,19 @@ import {
   blockedLoop,
   countOf,
   deletePod,
+  deletePodUnder,
   oneUnready,
   restart,
   rollout,
+  rolloutBesideListener,
   scaleDown,
 } from "./events.js";
 
 const PACKAGES = ["@grpc/grpc-js@1", "grpc-health-check@2", "@nestjs/core@11", "@nestjs/platform-express@11"];
 // With 30 that keep their connection, chance leaves a pod with none of them in one run of 60,000.
 const LOAD = { callers: 60, maxPauseMs: 1000 };
+// With many requests in flight, so that a service which cuts them surely loses one.
+const BUSY = { callers: 20, maxPauseMs: 60 };
 const DATABASE = ["breakDatabase", "mendDatabase"];
 
 let cluster = { stop() {} };
@@ -65,11 +69,10 @@ describe.concurrent("on a real cluster", () => {
   );
 
   row(
-    "by default, kept callers stay on a broken pod, and are served through a full outage",
+    "by default, callers that a broken pod only fails leave it, and others are served through a full outage",
     {},
     async (orders) => {
-      const { pod, later } = await oneUnready(orders, LOAD, DATABASE);
-      expect(later.kept[pod]).toBeGreaterThan(0);
+      expectCallersToLeaveAndReturn(await oneUnready(orders, LOAD, DATABASE));
       const { outage, restarts } = await allUnready(orders, LOAD);
       expect([Object.keys(outage.failures), restarts]).toEqual([["fresh ECONNREFUSED"], 0]);
       expect(countOf(outage.kept)).toBeGreaterThan(2000);
@@ -82,6 +85,59 @@ describe.concurrent("on a real cluster", () => {
     expectCallersToLeaveAndReturn(paused);
     expectNothingLost(paused.leaving);
     expect(await rehearseHere("ours")).toMatchObject({ ok: true });
+  });
+
+  const UNCHANGED = { lacksPackage: true, replicas: 2 };
+  const expectLosses = ({ failures }) => expect(countOf(failures)).toBeGreaterThan(0);
+
+  row(
+    "the fleet's component saves the rollouts of a locked-down service with no health routes",
+    {
+      ...UNCHANGED,
+      service: "withNoHandler",
+      lines: {
+        startupProbe: undefined,
+        livenessProbe: undefined,
+        readinessProbe: { tcpSocket: { port: "http" }, periodSeconds: 2 },
+        securityContext: { runAsNonRoot: true, runAsUser: 1000, readOnlyRootFilesystem: true },
+      },
+    },
+    async (orders) => {
+      expectLosses(await rollout(orders, BUSY));
+      await orders.addFleetComponent();
+      expectNothingLost(await rollout(orders, BUSY));
+    },
+  );
+
+  row(
+    "the fleet's component saves those of one with its own routes, which still count",
+    {
+      ...UNCHANGED,
+      service: "withOwnRoutes",
+      lines: { env: [{ name: "NODE_OPTIONS", value: "--title=orders" }] },
+      podLines: { terminationGracePeriodSeconds: 60 },
+    },
+    async (orders) => {
+      expectLosses(await rollout(orders, BUSY));
+      await orders.addFleetComponent("Tell it the grace period");
+      const [first] = await orders.pods();
+      expect((await orders.get(first, "/title")).body).toBe("orders");
+      const [tally, log] = await Promise.all([
+        rollout(orders, BUSY),
+        orders.kubectl("logs", "--follow", first.name),
+      ]);
+      expectNothingLost(tally);
+      expect(log).toContain('"timeoutMs":55000');
+
+      const { pod, before, later } = await oneUnready(orders, LOAD, DATABASE);
+      expect([before.fresh[pod] > 0, later.fresh[pod]]).toEqual([true, undefined]);
+    },
+  );
+
+  row("a pooling balancer, a slow reader and a listener that exits lose nothing", {}, async (orders) => {
+    expect(await deletePodUnder(orders, "pool", { lateMs: 12_000 })).toBe(0);
+    expect(await deletePodUnder(orders, "readSlowly")).toBe(2_000_000);
+    expectNothingLost(await rolloutBesideListener(orders, LOAD));
   });
 
   row(

@@ -38,9 +38,9 @@ const IN_ORDER = ["shutdown finished", "cleaned up"];
 
 test.each([
   ["Express, with a handler that ends its pool and exits at once", EXITS_AT_ONCE, IN_ORDER],
-  ["Express, with no handler", EXPRESS, ["shutdown finished"]],
-  ["Express, with signal-exit", `${EXPRESS} (await import("signal-exit")).onExit(cleanUp);`, IN_ORDER],
-  ["Nest", NEST, IN_ORDER],
+  ["Express, with no handler", EXPRESS, ["shutdown finished"], 143],
+  ["Express, with signal-exit", `${EXPRESS} (await import("signal-exit")).onExit(cleanUp);`, IN_ORDER, 143],
+  ["Nest", NEST, IN_ORDER, 143],
   [
     "Nest, beside a slower listener",
     `${NEST} let timer; process.on("SIGTERM", () => (timer ??= setTimeout(console.log, 1000, "slow listener")));`,
@@ -54,6 +54,7 @@ test.each([
     const plugins = [drain({ httpServer: server }), { serverWillStart: async () => ({ serverWillStop: cleanUp }) }];
     await new ApolloServer({ typeDefs: "type Query { a: Int }", plugins, nodeEnv: "production" }).start();`,
     IN_ORDER,
+    143,
   ],
   [
     "Fastify",
@@ -62,9 +63,9 @@ test.each([
     process.on("SIGTERM", () => app.close());`,
     IN_ORDER,
   ],
-])("%s loses nothing", async (_name, code, steps) => {
+])("%s loses nothing", async (_name, code, steps, exitCode = 0) => {
   const program = await start(code);
-  expect([await expectStopToLoseNothing(program, program.port), program.steps()]).toEqual([0, steps]);
+  expect([await expectStopToLoseNothing(program, program.port), program.steps()]).toEqual([exitCode, steps]);
 });
 
 test("Nest ends as process 1, where the signal that it raises again is ignored", async () => {
@@ -75,7 +76,7 @@ test("Nest ends as process 1, where the signal that it raises again is ignored",
   await program.printed("pid 1\\.");
   const pid = Number(execFileSync("ps", ["-o", "pid=", "--ppid", `${program.child.pid}`]));
   expect([await expectStopToLoseNothing(program, program.port, { pid }), program.steps()]).toEqual([
-    0,
+    143,
     IN_ORDER,
   ]);
 });
@@ -83,8 +84,8 @@ test("Nest ends as process 1, where the signal that it raises again is ignored",
 test("on a laptop, Ctrl-C ends Nest with no delay", async () => {
   const program = await start(NEST, { env: {} });
   await untilReady(program, program.port);
-  expect([await program.stop("SIGINT"), program.steps()]).toEqual([0, IN_ORDER]);
-  expect(program.logs()).toMatchObject([{ maxDrainDelayMs: 0 }, { clean: true }]);
+  expect([await program.stop("SIGINT"), program.steps()]).toEqual([130, IN_ORDER]);
+  expect(program.logs().slice(1)).toMatchObject([{ maxDrainDelayMs: 0 }, { clean: true }]);
 });
 
 test("a handler that ends its own WebSockets still finds them open", async () => {
@@ -97,7 +98,7 @@ test("a handler that ends its own WebSockets still finds them open", async () =>
   expect([await expectStopToLoseNothing(program, program.port), (await closed)[0], program.steps()]).toEqual([
     0,
     4000,
-    IN_ORDER,
+    IN_ORDER.toReversed(),
   ]);
 });
 

@@ -216,7 +216,7 @@ describe.concurrent("SQL", () => {
     },
     {
       name: "Drizzle",
-      prepare() {},
+      prepare: () => {},
       imports: "",
       queries:
         'db.execute("select pg_sleep(0.5)").then(() => db.execute("select 1 as one")).then(({ rows }) => rows)',

@@ -2,14 +2,17 @@ import { cpSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { NO_TELEMETRY, useApps } from "../support/apps.js";
+import { expectFlagToDoNoHarm } from "../support/comparison.js";
 import { recipe } from "../support/docs.js";
 import { expectStopToLoseNothing, FLAG, IN_A_POD, untilReady } from "../support/flag.js";
 import { freePort, get, serve, until } from "../support/index.js";
 import { launch } from "../support/processes.js";
 import { scratchFolder } from "../support/real-servers.js";
 import { rehearse } from "../support/rehearse.js";
+import { GIVENS, PACKAGES, SERVICES } from "./compared-services.js";
 
-const [apps, images] = [useApps(), scratchFolder()];
+const apps = useApps(...PACKAGES);
+const images = scratchFolder();
 const ENV = { ...NO_TELEMETRY, HOST: "127.0.0.1", HOSTNAME: "127.0.0.1", NODE_ENV: "production" };
 const NEXT_START = ["../node_modules/next/dist/bin/next", "start", "--hostname", "127.0.0.1"];
 
@@ -23,6 +26,7 @@ beforeAll(() => {
   cpSync(checksRoute, apps.path("checks"), { recursive: true });
   rmSync(checksRoute, { recursive: true });
   apps.run("next", {}, "next", "build");
+  apps.run("slug", {}, "next", "build");
   cpSync(apps.path("checks"), checksRoute, { recursive: true });
   writeFileSync(apps.path("next/instrumentation.js"), recipe("docs/flag.md", "Next.js"));
   apps.run("next", { OUTPUT: "standalone" }, "next", "build");
@@ -77,6 +81,45 @@ test.each(IMPORTING)("$name, copied alone, has its check, loses nothing and clea
   await until(async () => (await get(program.port, "/readyz?verbose")).body.includes("[+]search ok"));
   if (app.name === "Next.js") expect((await get(program.port, "/checks")).body).toBe('["search","shutdown"]');
   await expectWholeShutdown(program, app);
+});
+
+describe.concurrent("the flag does no harm", () => {
+  const PASSES = { "/readyz": "pass", "/livez": "pass" };
+  const slug = { cwd: apps.path("slug"), args: NEXT_START, hasCatchAll: true };
+  const nodeRed = [
+    "node_modules/node-red/red.js",
+    "--no-telemetry",
+    "-D",
+    "uiHost=127.0.0.1",
+    "-D",
+    "editorTheme.palette.editable=false",
+  ];
+
+  test.for([
+    ...SERVICES,
+    ...UNCHANGED.map((app) => ({ ...app, work: "/work", probes: PASSES })),
+    { ...slug, name: "Next, with a [...slug] page", work: "/any/page", probes: PASSES },
+    {
+      ...slug,
+      name: "Next, with a slow register() that adds a failing check",
+      env: { SLOW_START: "1" },
+      probes: { "/readyz": "fail" },
+    },
+    {
+      name: "node-red",
+      code: `process.argv = [process.execPath, ...${JSON.stringify(nodeRed)}, "--userDir", "node-red-" + port]; await import("node-red/red.js");`,
+      work: "/",
+      probes: PASSES,
+    },
+  ])("to $name", async ({ code, isTypeScript, ...service }, context) => {
+    const file = apps.path(`${service.name.replace(/\W+/g, "-")}.${isTypeScript ? "ts" : "js"}`);
+    if (code) writeFileSync(file, GIVENS + code);
+    const launcher = isTypeScript && { command: apps.path("node_modules/.bin/tsx") };
+    await expectFlagToDoNoHarm(
+      { args: [file], cwd: apps.path(), ...launcher, ...service, env: { ...ENV, ...service.env } },
+      context,
+    );
+  });
 });
 
 describe.concurrent("a rehearsal", () => {

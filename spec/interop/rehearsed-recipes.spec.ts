@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
-import { codeBlocks, recipe } from "../support/docs.js";
+import { codeBlocks, givensFor, recipe } from "../support/docs.js";
 import { freePort, fromRoot } from "../support/index.js";
 import { initPostgres, scratchFolder } from "../support/real-servers.js";
 import { rehearse } from "../support/rehearse.js";
@@ -24,16 +24,20 @@ const ANY_SERVER = HEALTH + recipe("docs/servers.md", "Any Node server");
 
 test.concurrent.for([
   { heading: "the README", code: README },
-  ...codeBlocks("docs/servers.md", "ts").map(({ heading, code }) => ({ heading, code: HEALTH + code })),
+  ...codeBlocks("docs/servers.md", "ts").map(({ heading, code }) => ({
+    heading,
+    code: HEALTH + givensFor(heading) + code,
+  })),
   { heading: "a preStop sleep", code: ANY_SERVER, flags: ["--pre-stop", "3s"] },
   {
     heading: "a grace period of 5 s",
-    code: ANY_SERVER.replace("host));", "host), { timeoutMs: 4000 });"),
+    code: ANY_SERVER,
+    env: { KUBE_HEALTHZ_GRACE: "5" },
     flags: ["--grace", "5s"],
   },
-])("the recipe for $heading passes a rehearsal", async ({ code, flags }) => {
+])("the recipe for $heading passes a rehearsal", async ({ code, flags, env }) => {
   const source = ADDRESS + code;
-  const options = { url: "127.0.0.1:PORT/", cwd: fromRoot("") };
+  const options = { url: "127.0.0.1:PORT/", cwd: fromRoot(""), env };
   const result = await rehearse([process.execPath, "--input-type=module", "-e", source], flags, options);
   expect(result).toMatchObject({ ok: true, lost: 0, findings: [] });
 });

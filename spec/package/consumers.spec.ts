@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { createProject, pack, REPOSITORY, runIn } from "../support/consumer.js";
-import { recipe } from "../support/docs.js";
+import { readPage, recipe } from "../support/docs.js";
 import { scratchFolder } from "../support/real-servers.js";
 
 const folder = scratchFolder();
@@ -52,6 +52,34 @@ function expectProbesAnswered(exec) {
 test("publint and attw find nothing", () => {
   expect(runIn(REPOSITORY, tool("publint"), "run", tarball, "--strict")).toContain("All good");
   expect(runIn(REPOSITORY, tool("attw"), tarball)).toContain("No problems found");
+});
+
+test("the package is under 1,100 KiB, and the README's links lead to files in it", () => {
+  const [{ unpackedSize, files }] = JSON.parse(
+    runIn(REPOSITORY, "npm", "pack", "--dry-run", "--json", "--ignore-scripts"),
+  );
+  const links = Array.from(readPage("README.md").matchAll(/\]\((?!https:)([^)#]+)/g), ([, path]) => path);
+  expect(links.filter((link) => !files.some(({ path }) => path === link))).toEqual([]);
+  expect(unpackedSize / 1024).toBeLessThan(1100);
+});
+
+test.each(["esm", "cjs"])("a bundle in %s holds the flag, and runs with no node_modules", (format) => {
+  const source = `import { health } from "kube-healthz/register";
+    const server = process.getBuiltinModule("http").createServer().listen(0, "127.0.0.1", async () => {
+      console.log(await (await fetch("http://127.0.0.1:" + server.address().port + "/readyz")).text(), health.paused);
+      server.close();
+    });`;
+  const exec = project(`bundle-${format}`, [tarball], { "main.js": source });
+  const bundle = join(folder.path, format === "esm" ? "bundle.mjs" : "bundle.cjs");
+  exec(
+    tool("esbuild"),
+    "main.js",
+    "--bundle",
+    "--platform=node",
+    `--format=${format}`,
+    `--outfile=${bundle}`,
+  );
+  expect(runIn(folder.path, process.execPath, bundle)).toContain("ok false");
 });
 
 test("ESM, CommonJS and the command work with no optional peer", () => {
@@ -110,6 +138,13 @@ test("Jest, with no transform", () => {
     const reply = await (async () => { ${probeOnce("require", BARE_SERVER)} })();
     expect(reply).toBe(${JSON.stringify(REPLY)});
   });
+  test("thirty healths cause no warning", async () => {
+    const warn = jest.fn();
+    process.getBuiltinModule("process").on("warning", warn);
+    const stops = Array.from({ length: 30 }, () => require("kube-healthz").createHealth({ logger: false }).gracefulShutdown([]));
+    await Promise.all(stops.map(({ shutdown }) => shutdown()));
+    expect(warn).not.toHaveBeenCalled();
+  });
   test("an export can be replaced", () => {
     jest.spyOn(require("kube-healthz/checks"), "tcpCheck").mockReturnValue("replaced");
     expect(require("kube-healthz/checks").tcpCheck()).toBe("replaced");
@@ -128,7 +163,7 @@ test("Jest, with no transform", () => {
     "a.test.js": source,
   });
   exec("node_modules/.bin/jest", "--detectOpenHandles", "--json", "--outputFile=result.json");
-  expect(JSON.parse(exec("cat", "result.json"))).toMatchObject({ numPassedTests: 3, openHandles: [] });
+  expect(JSON.parse(exec("cat", "result.json"))).toMatchObject({ numPassedTests: 4, openHandles: [] });
 });
 
 test.each([
@@ -147,7 +182,7 @@ test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and Common
   const source = `import express from "express";
     import pino from "pino";
     import { Registry } from "prom-client";
-    import { type Checker, createHealth, Handler } from "kube-healthz";
+    import { type AdoptOptions, type Checker, createHealth, Handler } from "kube-healthz";
     import { httpCheck } from "kube-healthz/checks";
     import { EurekaClient, EurekaHealthCheckHandler } from "kube-healthz/eureka";
     import { addHealthService } from "kube-healthz/grpc";
@@ -161,7 +196,7 @@ test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and Common
     const health = createHealth({ logger: pino(), readiness: { api, upstreams, own: ({ signal }) => signal.aborted } });
     const eureka = new EurekaClient({ serviceUrls: [], instance: { app: "a", port: 1 }, health: new EurekaHealthCheckHandler(health.readiness) });
     health.gracefulShutdown(express().use(health.middleware()).listen(1), { onDrain: [() => eureka.stop()] });
-    registered.adopt({ servers: [new Server()], maxDrainDelayMs: 1, shedWhenUnready: true });
+    registered.adopt({ servers: [new Server()], maxDrainDelayMs: 1, shedWhenUnready: true } satisfies AdoptOptions);
     registerMetrics(health, { registry: new Registry() });
     addHealthService(new Server(), health, { services: { orders: health.readiness } });
     void startWatchdog(health, { port: 9000 }).then(({ close }) => close());

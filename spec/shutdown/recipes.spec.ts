@@ -65,7 +65,7 @@ test.each([
   { name: "an event stream", code: printed("Event streams and long polls"), client: eventStreamClient },
   {
     name: "Apollo Server",
-    code: recipe("spec/fixtures/earlier-recipes.md", "Apollo Server"),
+    code: recipe("docs/servers.md", "Apollo Server"),
     client: (port) => httpClient(port, GRAPHQL),
   },
   { name: "node:cluster", code: printed("node:cluster"), client: (port) => httpClient(port) },

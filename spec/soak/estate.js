@@ -56,7 +56,8 @@ export async function startEstate(random) {
     const config = JSON.stringify({
       dbPort,
       terminationLog,
-      adopts: random() < 0.5,
+      adopts: random() < 0.4,
+      hasListener: random() < 0.5,
       drain: DRAIN,
       ...STALLS,
     });

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { healthClient } from "../support/grpc.js";
 import { get } from "../support/http.js";
 import { until } from "../support/processes.js";
+import { impatientCaller, poolingBalancer, slowReader } from "./hard-callers.js";
 
 const OUTAGE_MS = 4000;
 // A gRPC session is sent away once it is 2 s old.
@@ -17,17 +18,22 @@ const withdrawn = (pod) => expectSoon(() => !pod.isRouted, "a pod that cannot se
 const routed = (pod) => expectSoon(() => pod.isRouted, "a pod did not become ready again");
 
 /** As a Deployment does with a surge of one: it does not wait for an old pod to exit before it adds the next. */
-async function replacePods({ pods, addPod }, afterSignal) {
+async function replacePods({ pods, addPod }, { beforeSignal, afterSignal } = {}) {
   const exits = [];
   for (const old of Array.from(pods)) {
     await addPod();
-    exits.push(old.delete().then((exitCode) => ({ old, exitCode })));
+    const judge = await beforeSignal?.(old.container);
+    const deleted = old.delete();
+    exits.push(
+      Promise.all([deleted, judge?.(deleted)]).then(([exitCode, problem]) => ({ old, exitCode, problem })),
+    );
     await afterSignal?.(old);
   }
   const stops = await Promise.all(exits);
   for (const { old } of stops) pods.delete(old);
   const stepsOf = ({ container }) => String(container.output.match(/^step .*/gm));
-  return stops.flatMap(({ old, exitCode }) => [
+  return stops.flatMap(({ old, exitCode, problem }) => [
+    ...(problem ? [problem] : []),
     ...(stepsOf(old) === STEPS ? [] : [`a planned stop went through ${stepsOf(old)}`]),
     ...(old.container.lastWords() === "" ? [] : [`a planned stop left ${old.container.lastWords()}`]),
     ...(exitCode === 0 ? [] : [`a planned stop ended with ${exitCode}`]),
@@ -62,10 +68,16 @@ export const faults = {
   rollout: (estate) => replacePods(estate),
 
   "rollout with doubled signals": (estate, _pod, random) =>
-    replacePods(estate, async ({ container }) => {
-      await sleep(random() * 100);
-      container.child.kill("SIGTERM");
+    replacePods(estate, {
+      async afterSignal({ container }) {
+        await sleep(random() * 1500);
+        container.child.kill("SIGTERM");
+      },
     }),
+
+  "rollout with a pooling balancer": (estate) => replacePods(estate, { beforeSignal: poolingBalancer }),
+  "rollout with a slow reader": (estate) => replacePods(estate, { beforeSignal: slowReader }),
+  "rollout with a caller that hangs up": (estate) => replacePods(estate, { beforeSignal: impatientCaller }),
 
   async "database outage"({ stopDatabase, startDatabase }, pod) {
     const gaugeIs = (value) => async () =>

@@ -8,6 +8,7 @@ import { startEstate } from "./estate.js";
 import { faults } from "./faults.js";
 
 const SURVIVABLE = ["database outage", "blocked loop", "pause", "unready pod"];
+const ROLLOUTS = Object.keys(faults).filter((name) => name.startsWith("rollout"));
 const ROLLOUTS_PER_FAULT = 25;
 // Compiled code adds about 2 MB to a new process's heap, usually within this many rounds.
 const WARM_UP_ROUNDS = 3;
@@ -20,9 +21,7 @@ function seeded(seed) {
 }
 
 function plan(rollouts, rounds, random) {
-  const steps = Array.from({ length: rollouts }, (_, index) =>
-    index % 3 === 1 ? "rollout with doubled signals" : "rollout",
-  );
+  const steps = Array.from({ length: rollouts }, (_, index) => ROLLOUTS[index % ROLLOUTS.length]);
   for (let round = 0; round < rounds; round++)
     steps.push(...SURVIVABLE, "endless loop", "crash", "failed liveness");
   return shuffled(steps, random);

@@ -14,7 +14,9 @@ import { WebSocketServer } from "ws";
 import { heapAfterGc } from "../bench/tools.js";
 import { bind, workDefinition } from "../support/grpc.js";
 
-const { dbPort, terminationLog, adopts, maxStallMs, blockMs, drain } = JSON.parse(process.argv[2]);
+const { dbPort, terminationLog, adopts, hasListener, maxStallMs, blockMs, drain } = JSON.parse(
+  process.argv[2],
+);
 const host = "127.0.0.1";
 
 const pool = new pg.Pool({
@@ -34,7 +36,7 @@ const health = createHealth({
   readiness: {
     db: { check: db, optional: true },
     cache: () => state.hasCache,
-    memory: memoryCheck({ maxHeapRatio: 0.75 }),
+    memory: memoryCheck(),
   },
 });
 registerMetrics(health);
@@ -74,6 +76,13 @@ const misbehave = {
 
 const app = express()
   .post("/work", async (_req, res) => res.send(await countedWork()))
+  .get("/large", (_req, res) => res.end(Buffer.alloc(400_000)))
+  .get("/report", async (_req, res) => {
+    res.flushHeaders();
+    await sleep(2000);
+    console.log("report:", await work());
+    res.end();
+  })
   .get("/calls", (_req, res) => res.json(state.calls))
   .get("/metrics", async (_req, res) => res.send(await register.metrics()))
   .get("/heap", (_req, res) => res.json(heapAfterGc()))
@@ -102,11 +111,13 @@ const options = {
 };
 if (adopts) {
   health.adopt({ ...options, servers: [server, webSockets, grpcServer] });
-  // As a framework would. Without the adoption, it would end the pool under the requests.
-  process.on("SIGTERM", () => void endPool().then(() => process.exit()));
+} else if (hasListener) {
+  health.gracefulShutdown([server, webSockets, grpcServer], options);
 } else {
   health.gracefulShutdown([server, webSockets, grpcServer], { ...options, onClose: endPool });
 }
+// As a framework or a library would. If it heard the signal at once, it would end the pool under the requests.
+if (adopts || hasListener) process.on("SIGTERM", () => void endPool().then(() => process.exit()));
 
 const [grpc] = await Promise.all([bind(grpcServer), listening]);
 const { port: probes } = await startWatchdog(health, { port: 0, host, maxStallMs });

@@ -13,8 +13,8 @@ export const NO_TELEMETRY = {
   npm_config_update_notifier: "false",
 };
 
-/** Installs it, with the package's tarball, for the tests of one file. */
-export function useApps() {
+/** Installs it, with the package's tarball and `more` packages, for the tests of one file. */
+export function useApps(...more) {
   const folder = scratchFolder();
   const root = join(folder.path, "apps");
   const path = (...parts) => join(root, ...parts);
@@ -33,6 +33,7 @@ export function useApps() {
       "--prefer-offline",
       "--no-save",
       pack(folder.path),
+      ...more,
     );
   });
   afterAll(folder.remove, 120_000);

@@ -40,3 +40,16 @@ export function programFile(source) {
   writeFileSync(file, transformSync(source, { loader: "ts" }).code);
   return file;
 }
+
+const GIVENS = {
+  NestJS: `import { Controller, Get, Module } from "@nestjs/common";
+    class Home { hello() { return "Hello"; } }
+    Get()(Home.prototype, "hello", Object.getOwnPropertyDescriptor(Home.prototype, "hello"));
+    Controller()(Home);
+    class AppModule {}
+    Module({ controllers: [Home] })(AppModule);`,
+  "Apollo Server": 'const doWork = () => "done";',
+};
+
+/** The code that a recipe of docs/servers.md takes as given. */
+export const givensFor = (heading) => GIVENS[heading] ?? "";

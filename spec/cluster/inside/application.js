@@ -11,6 +11,7 @@ export const orders = {
   breakDatabase: () => Object.assign(state, { hasDatabase: false }),
   mendDatabase: () => Object.assign(state, { hasDatabase: true }),
   failLiveness: () => Object.assign(state, { isAlive: false }),
+  addExitingListener: () => process.on("SIGTERM", () => process.exit(0)),
   terminate: () => process.kill(process.pid, "SIGTERM"),
   crash() {
     throw new Error("a bug in a timer");
@@ -39,6 +40,9 @@ export function application(req, res) {
   const [, route, order] = req.url.split("/");
   if (route === "do") return res.end(() => setTimeout(() => orders[order](), 10));
   if (route === "endless") return res.write("endless");
+  if (route === "large") return res.end(Buffer.alloc(2_000_000));
+  // As a service behind a pooling balancer must.
+  if (route === "pooled") req.socket.server.keepAliveTimeout = 65_000;
   return setTimeout(() => {
     res.statusCode = route === "orders" && !state.hasDatabase ? 503 : 200;
     res.end(hostname());

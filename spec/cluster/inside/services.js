@@ -1,6 +1,6 @@
-// The application, with this library around it in several ways, and with two shutdowns that are known to be bad.
+// The application, with this library around it in several ways, and with shutdowns that are known to be bad.
 import { createServer } from "node:http";
-import { application, checkDatabase, checkWorker, host, orders, port } from "./application.js";
+import { application, checkDatabase, checkWorker, host, orders, port, state } from "./application.js";
 
 export async function ours({ watchdog, grpc, ...options } = {}) {
   const { createHealth } = await import("kube-healthz");
@@ -44,4 +44,16 @@ export function endingItsPoolFirst() {
     orders.breakDatabase();
     setTimeout(() => process.exit(0), 3000);
   });
+}
+
+/** It has health routes of its own, and closes its port at the signal. */
+export function withOwnRoutes() {
+  const server = createServer((req, res) => {
+    if (req.url === "/readyz") res.writeHead(state.hasDatabase ? 200 : 503).end();
+    else if (req.url === "/livez" || req.url === "/startupz") res.end();
+    else if (req.url === "/title") res.end(process.title);
+    else if (/^\/(orders|do\/)/.test(req.url)) application(req, res);
+    else res.writeHead(404).end();
+  }).listen(port);
+  process.on("SIGTERM", () => server.close(() => process.exit(0)).closeAllConnections());
 }

@@ -1,0 +1,129 @@
+// Runs a service without the flag and with it, through the same probes and the same stop.
+import { once } from "node:events";
+import net from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect } from "vitest";
+import { FLAG, IN_A_POD } from "./flag.js";
+import { get } from "./http.js";
+import { freePort, launch, until } from "./processes.js";
+import { httpClient, repeatCalls } from "./rollout.js";
+
+const GRACE_MS = 60_000;
+const ROUTING_LAG_MS = 500;
+// The pod's delay, which callers stretch by the lag, and then the 5 s for which idle connections hold the listeners.
+const WAITS_IN_A_POD_MS = 5000 + ROUTING_LAG_MS + 5000;
+// A long poll holds the listeners for 5 s, and they get 1 s before streams are ended.
+const WAITS_ELSEWHERE_MS = 6000;
+// For a busy machine.
+const SLACK_MS = 4000;
+const KUBELET = { "user-agent": "kube-probe/1.34" };
+const SIGNAL_CODES = { SIGINT: 130, SIGTERM: 143, SIGKILL: 137 };
+
+/**
+ * A service is `{ args, cwd }`, and gets its port as PORT. It may also have:
+ *
+ * - `command`, in place of Node; `env`; `inNodeOptions`, to give the flag there; `isInPod: false`; `signal`
+ * - `before`: a text that it prints when it may be stopped, if it has no port by then
+ * - `work`: a path to keep calling through the stop; `hold`: a path whose reply stays open until the stop
+ * - `probes`: each path with the verdict that it must have with the flag. Where the service gives one without
+ *   the flag, which is any status but 404, the two must agree, unless `hasCatchAll` says that it is no verdict
+ * - `waitsMs`: a further wait that the manual states
+ *
+ * Each line that it prints with "said:" is a job, a goodbye or a step of its clean-up.
+ */
+export async function expectFlagToDoNoHarm(service, { onTestFinished }) {
+  const [without, flagged] = await Promise.all(
+    [false, true].map((hasFlag) => run(service, hasFlag, onTestFinished)),
+  );
+  const { probes = {}, isInPod = true, waitsMs = 0, hasCatchAll } = service;
+  const summary = ({ lost, exitCode, stopMs }) => ({ lost: lost.length, exitCode, stopMs });
+  console.log(service.name, JSON.stringify({ without: summary(without), flagged: summary(flagged) }));
+
+  for (const [path, verdict] of Object.entries(probes)) {
+    const [own, ours] = [without, flagged].map(({ statuses }) => statuses[path]);
+    expect([path, ours < 400 ? "pass" : "fail"], flagged.output).toEqual([path, verdict]);
+    if (own !== 404 && !hasCatchAll) expect([path, ours]).toEqual([path, own]);
+  }
+  const { said, exitCode } = without;
+  expect(flagged, flagged.output).toMatchObject({
+    said,
+    exitCode,
+    lost: isInPod ? [] : flagged.lost.slice(0, without.lost.length),
+  });
+  if (without.goodbye !== undefined) expect(flagged.goodbye).toBe(without.goodbye);
+  const allowedMs = (isInPod ? WAITS_IN_A_POD_MS : WAITS_ELSEWHERE_MS) + waitsMs + SLACK_MS;
+  expect(flagged.stopMs).toBeLessThan(without.stopMs + allowedMs);
+}
+
+async function run(service, hasFlag, onTestFinished) {
+  const {
+    command = process.execPath,
+    args,
+    cwd,
+    inNodeOptions,
+    isInPod = true,
+    signal = "SIGTERM",
+  } = service;
+  const port = await freePort();
+  const flag = hasFlag ? FLAG : [];
+  const env = {
+    ...service.env,
+    ...(isInPod && IN_A_POD),
+    PORT: `${port}`,
+    ...(inNodeOptions && { NODE_OPTIONS: flag.join(" ") }),
+  };
+  const program = launch(command, inNodeOptions ? args : [...flag, ...args], { cwd, env, detached: true });
+  // Its group, since a launcher or a primary may leave children behind.
+  const kill = () => {
+    try {
+      process.kill(-Number(program.child.pid), "SIGKILL");
+    } catch (error) {
+      if (error.code !== "ESRCH") throw error;
+    }
+  };
+  onTestFinished(kill);
+  if (service.before) await program.printed(service.before, 60_000);
+  else await until(() => isOpen(port), 90_000, 50).catch(() => Promise.reject(new Error(program.output)));
+
+  const statuses = {};
+  for (const path of Object.keys(service.probes ?? {}))
+    statuses[path] = (await get(port, path, { headers: KUBELET })).status;
+  const held =
+    service.hold &&
+    get(port, service.hold).then(
+      ({ body }) => body,
+      () => undefined,
+    );
+  const client = (index) =>
+    httpClient(port, {
+      path: service.work,
+      method: "GET",
+      body: undefined,
+      ...(index % 2 && { agent: false }),
+    });
+  const load = repeatCalls(client, { clients: service.work ? 4 : 0, maxPauseMs: 50 });
+  await until(() => !service.work || load.tally.served > 10, 60_000);
+  await sleep(300);
+
+  const [signalAt, timer] = [performance.now(), setTimeout(kill, GRACE_MS)];
+  const exited = program.stop(signal).then((ending) => [ending, Math.round(performance.now() - signalAt)]);
+  await sleep(isInPod ? ROUTING_LAG_MS : 0);
+  const [{ failures }, [ending, stopMs], goodbye] = await Promise.all([load.stop(), exited, held]);
+  clearTimeout(timer);
+  const said = program.output.match(/(?<=said: ).*|cleaned up/g) ?? [];
+  return {
+    statuses,
+    lost: failures,
+    goodbye,
+    said,
+    exitCode: SIGNAL_CODES[ending] ?? ending,
+    stopMs,
+    output: program.output.slice(-3000),
+  };
+}
+
+async function isOpen(port) {
+  const socket = net.connect(port, "127.0.0.1");
+  await once(socket, "connect");
+  return socket.destroy();
+}
