@@ -78,7 +78,7 @@ export function createHealth(options?: HealthOptions): Health {
     readiness,
     isRegistered: () => registrationsOf(draining.signal).size > 0,
     adopt: (server) => probeServers.adopt(server),
-    unadopt: () => probeServers.unadopt(),
+    unadopt: (server) => probeServers.unadopt(server),
     beginDrain() {
       if (draining.signal.aborted) return;
       terminationLog?.settle();

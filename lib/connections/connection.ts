@@ -20,7 +20,7 @@ export class Connection {
   /** "leaving": the next reply will be the last. "last reply": no further request may run. */
   #phase: "open" | "leaving" | "last reply" | "closing" = "open";
   #upgrade: Upgrade | undefined;
-  /** A request that was answered before its body was all in. */
+  /** A request that was answered before its body was all in, and whether the service still reads it. */
   #upload: { readonly request: IncomingMessage; readonly isWanted: boolean } | undefined;
   #busySince = 0;
   #bytesReadWhenIdle = 0;
@@ -69,7 +69,9 @@ export class Connection {
 
   finished(response: ServerResponse): void {
     if (this.#responses[0] !== response) return;
-    this.#responses.shift();
+    // `pop` is several times quicker, and nearly always does the same.
+    if (this.#responses.length === 1) this.#responses.pop();
+    else this.#responses.shift();
     const { bytesWritten } = this.#socket;
     const by = deliveredBy(bytesWritten - this.#bytesWrittenWhenIdle);
     this.#bytesWrittenWhenIdle = bytesWritten;
@@ -171,8 +173,10 @@ export class Connection {
   }
 
   #awaitUpload(request: IncomingMessage): void {
-    // Node discards a body that nobody has begun to read.
-    this.#upload = { request, isWanted: request.readableFlowing !== null };
+    this.#upload = {
+      request,
+      isWanted: request.listenerCount("data") + request.listenerCount("readable") > 0,
+    };
     request.once("end", () => {
       this.#upload = undefined;
       if (this.#phase === "closing") this.#socket.end();
@@ -212,6 +216,7 @@ export class Connection {
     // The immediate lets Node read what has arrived, in case the event loop was blocked.
     this.#timer = setInterval(() => setImmediate(destroyIfSilent), SILENCE_MS).unref();
     if (!this.#upload) socket.end();
+    else if (!this.#upload.isWanted) this.#upload.request.resume();
   }
 }
 

@@ -62,7 +62,6 @@ export class ServerDrain {
       onResponseFinish(({ server: its, socket, response }) => {
         if (its === server) this.#connections.get(socket)?.finished(response);
       }),
-      intercept(server, "request", (req, res) => this.#isRefused(req, res)),
       intercept(server, "upgrade", (req) => {
         // Over HTTP/2 a CONNECT is a stream like any other.
         if (req.httpVersionMajor < 2) this.#connectionOf(req.socket).upgraded(req);
@@ -79,6 +78,7 @@ export class ServerDrain {
     if (isTls) this.#followHandshakes();
     else if (!isHttp2) this.#listen("connection", (socket: Socket) => this.#connectionOf(socket));
     if (isHttp2) {
+      this.#uninstallers.push(intercept(server, "request", (req, res) => this.#noteHttp2Response(req, res)));
       this.#listen("session", (session: ServerHttp2Session) => this.sessionOf(session));
       this.#listen("stream", (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) =>
         this.sessionOf(stream.session as ServerHttp2Session).started(stream, headers),
@@ -203,7 +203,12 @@ export class ServerDrain {
 
   requestStarted({ socket, request, response }: RequestMessage): void {
     if (this.#connectionOf(socket).started(response)) return;
-    this.#refused ??= new WeakSet();
+    if (!this.#refused) {
+      // Only now, since each interceptor costs every request a little.
+      const refused = new WeakSet<IncomingMessage>();
+      this.#refused = refused;
+      this.#uninstallers.push(intercept(this.server, "request", (req) => refused.has(req)));
+    }
     this.#refused.add(request.resume());
   }
 
@@ -241,8 +246,8 @@ export class ServerDrain {
     });
   }
 
-  #isRefused(request: IncomingMessage, response: ServerResponse): boolean {
-    if (request.httpVersionMajor < 2) return this.#refused?.has(request) ?? false;
+  #noteHttp2Response(request: IncomingMessage, response: ServerResponse): false {
+    if (request.httpVersionMajor < 2) return false;
     const { stream } = response as unknown as Http2ServerResponse;
     this.#sessions.get(stream.session as ServerHttp2Session)?.answeredThrough(stream, response);
     return false;

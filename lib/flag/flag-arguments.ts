@@ -73,9 +73,10 @@ export class FlagArguments {
     return this.#places.some(({ removed }) => removed.length > 0);
   }
 
+  /** At the front, since Node reads no option behind a word that is none. */
   restore(): void {
     for (const place of this.#places)
-      if (place.removed.length > 0) place.write([...place.read(), ...place.removed.splice(0)]);
+      if (place.removed.length > 0) place.write([...place.removed.splice(0), ...place.read()]);
   }
 
   #replace(place: Place, replacement: (option: string, words: string[]) => string[]): void {

@@ -29,7 +29,7 @@ export class ProbeServers {
   readonly #own = new Map<Server, Promise<unknown>>();
   /** Each with the function that undoes it. */
   readonly #attached = new Map<Server, () => void>();
-  readonly #adopted = new Map<Server, () => void>();
+  readonly #adopted = new WeakMap<Server, () => void>();
   readonly #pathsWarnedOf = new Set<string>();
   #servicePaths: Set<string> | undefined;
 
@@ -62,12 +62,11 @@ export class ProbeServers {
       return false;
     };
     // Or our checks would run twice for each probe.
-    this.#adopted.get(server)?.();
+    this.unadopt(server);
     this.#attached.set(server, intercept(server, "request", answer, RANK.attached));
     noteAddress(server, this.#log);
   }
 
-  /** Lasts until the server closes. */
   adopt(server: Server): void {
     if (this.#attached.has(server) || this.#adopted.has(server)) return;
     const adopted = new AdoptedServer(server, {
@@ -76,18 +75,12 @@ export class ProbeServers {
       onOther: this.#onOther,
       onResult: (path, isServicesOwn) => this.#tellOfRoute(path, isServicesOwn),
     });
-    const stopIntercepting = intercept(server, "request", adopted.intercept, RANK.adopted);
-    const closed = () => server.listening || undo();
-    const undo = () => {
-      stopIntercepting();
-      server.off("close", closed);
-      this.#adopted.delete(server);
-    };
-    this.#adopted.set(server.on("close", closed), undo);
+    this.#adopted.set(server, intercept(server, "request", adopted.intercept, RANK.adopted));
   }
 
-  unadopt(): void {
-    for (const undo of this.#adopted.values()) undo();
+  unadopt(server: Server): void {
+    this.#adopted.get(server)?.();
+    this.#adopted.delete(server);
   }
 
   /** Our own servers go on answering, but keep the process alive no longer. */

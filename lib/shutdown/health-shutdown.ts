@@ -29,7 +29,7 @@ export interface ServedHealth {
   isRegistered(): boolean;
   /** Serves the probes on a server, until `unadopt`. */
   adopt(server: Server): void;
-  unadopt(): void;
+  unadopt(server: Server): void;
   /** Fails readiness, and aborts `drainSignal`. */
   beginDrain(): void;
   rest(): void;
@@ -189,9 +189,11 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     this.#installed = undefined;
     if (flag) this.#flag = undefined;
     if (!this.#flag) {
-      for (const drain of drains) drain.shedFor(this, false);
+      for (const drain of drains) {
+        drain.shedFor(this, false);
+        this.#health.unadopt(drain.server);
+      }
       owner.servers.observers.delete(this.#adoptServer);
-      this.#health.unadopt();
     }
     if (flag) owner.leave(flag);
     owner.leave(member);

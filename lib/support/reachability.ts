@@ -10,16 +10,22 @@ const PATIENCE_MS = 3000;
 const inThisProcess = () =>
   sharedOn(process, "reachability", () => ({
     isDecided: false,
+    noted: new WeakSet<Server>(),
     timer: undefined as NodeJS.Timeout | undefined,
   }));
 
 /** Takes note of where a server listens, now or once it does. */
 export function noteAddress(server: Server, log: Log): void {
   const all = inThisProcess();
-  if (all.isDecided || !isUnderKubernetes()) return;
-  if (!server.listening) return void server.once("listening", () => noteAddress(server, log));
-  const address = server.address();
-  if (typeof address !== "object" || !address) return;
+  if (all.isDecided || !isUnderKubernetes() || all.noted.has(server)) return;
+  all.noted.add(server);
+  if (server.listening) judge(server, log);
+  else server.once("listening", () => judge(server, log));
+}
+
+function judge(server: Server, log: Log): void {
+  const [all, address] = [inThisProcess(), server.address()];
+  if (all.isDecided || typeof address !== "object" || !address) return;
   clearTimeout(all.timer);
   all.isDecided = !isLoopback(address.address);
   const warn = () => {

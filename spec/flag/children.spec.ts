@@ -23,7 +23,7 @@ describe.concurrent("a child process", () => {
     [["--title=a title", ...FLAG, "--stack-trace-limit=7"], ""],
     [["--require=kube-healthz/register"], OTHERS],
     [["--import", "./dist/esm/register.js"], OTHERS],
-    [[], `${OTHERS} --import kube-healthz/register`],
+    [[], `${OTHERS} --import kube-healthz/register $(NODE_OPTIONS)`],
     [[], `-r  "kube-healthz/register" ${OTHERS}`],
   ])(
     "starts from any folder, and has the flag unless its parent has a server: %j %s",

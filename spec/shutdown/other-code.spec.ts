@@ -231,14 +231,17 @@ describe.concurrent("repeats and exit codes", () => {
   });
 
   test("thirty healths share one stop, with the longest delay, and cause no warning", async () => {
-    const service = await start(`import { createHealth } from "kube-healthz";
+    const service = await start(
+      `import { createHealth } from "kube-healthz";
       const server = http.createServer(app);
       let closed = 0;
       for (let count = 1; count <= 30; count++) {
         const health = createHealth();
         health.gracefulShutdown(health.attach(server), { drainDelayMs: count, drainOnCrash: true, onClose: () => ++closed === 30 && say(closed) });
       }
-      listen(server);`);
+      listen(server);`,
+      { env: { KUBERNETES_SERVICE_HOST: "127.0.0.1" } },
+    );
     expect([await service.stop("SIGTERM"), service.said(), service.logs()[0].drainDelayMs]).toEqual([
       0,
       ["30"],

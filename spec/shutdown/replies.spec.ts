@@ -144,14 +144,21 @@ test.each([
   expect(lines.at(-1)).toMatchObject({ clean: true, durationMs: expect.toSatisfy((ms) => ms < 9000) });
 });
 
-test("an early 401 reaches a client that is still uploading 8 MB", async () => {
-  const { port } = await draining((_req, res) => res.writeHead(401).end("no"));
-  const body = Buffer.alloc(8 * 2 ** 20);
-  const statuses = [];
-  for (let upload = 0; upload < 20; upload++)
-    statuses.push((await get(port, "/", { method: "POST", body, ...keepAlive() })).status);
-  expect(statuses).toEqual(times(20, () => 401));
-});
+test.each([
+  ["ignores", (_req, refuse) => refuse()],
+  ["stops reading", (req, refuse) => req.once("data", () => refuse(req.pause()))],
+])(
+  "an early 401 reaches a client that is still uploading 8 MB, which the handler %s",
+  async (_name, handle) => {
+    const { port, sockets } = await draining((req, res) => handle(req, () => res.writeHead(401).end("no")));
+    const body = Buffer.alloc(8 * 2 ** 20);
+    const statuses = [];
+    for (let upload = 0; upload < 20; upload++)
+      statuses.push((await get(port, "/", { method: "POST", body, ...keepAlive() })).status);
+    expect(statuses).toEqual(times(20, () => 401));
+    await until(() => sockets.size === 0);
+  },
+);
 
 test("a client that stops uploading after its early reply, and never closes, holds nothing up", async () => {
   const { server, port, sockets } = await serve((_req, res) => res.writeHead(401).end());
