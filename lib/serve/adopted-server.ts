@@ -44,11 +44,10 @@ export class AdoptedServer {
     }
     const { route, rest } = found;
     const path = check === "" ? route.path : `${route.path}/${check}`;
-    const own = this.#ownRoutes.get(path) ?? new OwnRoute(route.path, route.group === "readiness");
+    const own = this.#ownRoutes.get(path) ?? this.#addOwnRoute(path, route);
     const answer = () =>
       route.answer(rest, own.exists ? this.#passedOn(req, res, own) : new NodeProbe(req, res));
     noteAnswered(req);
-    this.#ownRoutes.set(path, own);
 
     const isFailing = route.group === "readiness" && this.#settings.drainSignal.aborted;
     if (!isFailing) own.askIfDue(this.#dispatch, req, rest);
@@ -56,6 +55,12 @@ export class AdoptedServer {
     else void this.#waitFor(own, route, path).then(answer);
     return true;
   };
+
+  #addOwnRoute(path: string, route: HealthRoute): OwnRoute {
+    const own = new OwnRoute(route.path, route.group === "readiness");
+    this.#ownRoutes.set(path, own);
+    return own;
+  }
 
   /** Readiness and start-up wait for the first result, so that no pod is ready before its own route says so. */
   #waitFor(own: OwnRoute, { group }: HealthRoute, path: string): Promise<void> {

@@ -18,6 +18,7 @@ const SCENARIOS = [
   { stack: "node:http", count: 100, kind: "plain", target: 1.7, libraries: ["bare", OURS, ...PEERS] },
   { stack: "express", count: 10, kind: "plain", target: 1.1, libraries: ["bare", OURS, ...PEERS] },
   { stack: "express", count: 10, kind: "plain", target: 0.8, libraries: ["terminus", "attach and drain"] },
+  { stack: "node:http", count: 10, kind: "plain", libraries: ["attach and drain", "adopt"] },
   { stack: "node:http", count: 100, kind: "background", libraries: ["bare", OURS] },
   { stack: "node:http", count: 10, kind: "signal", libraries: ["bare", OURS] },
 ];

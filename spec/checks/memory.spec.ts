@@ -38,7 +38,7 @@ test("so does a leak into a Map", { timeout: 90_000 }, async () => {
     `${PRELUDE}
     const cache = new Map();
     while (!(await failure())) {
-      for (let count = 0; count < 3000; count++) cache.set(\`key \${cache.size}\`, { at: Math.random(), text: "x".repeat(40) + count });
+      for (let count = 0; count < 3000; count++) cache.set(\`key \${cache.size}\`, { at: Math.random() });
       await sleep(1);
     }`,
     ["--max-old-space-size=128"],

@@ -296,9 +296,7 @@ describe.concurrent("MongoDB 4 to 7", () => {
   test("a server that needs a login fails a client with no credentials, and passes one with few rights", async (context) => {
     const db = await (await database(initMongo, context)).start("--auth");
     const [[first], strangers] = clientsOf(db.port, {}, context);
-    await first
-      .db("admin")
-      .command({ createUser: "app", pwd: "hunter2", roles: [{ role: "read", db: "app" }] });
+    await first.db("admin").command({ createUser: "app", pwd: "hunter2", roles: [] });
     await expectToPassWithin15s(
       clientsOf(db.port, { auth: { username: "app", password: "hunter2" } }, context)[1],
     );

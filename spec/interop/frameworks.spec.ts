@@ -107,7 +107,7 @@ describe.concurrent("the flag does no harm", () => {
     },
     {
       name: "node-red",
-      code: `process.argv = [process.execPath, ...${JSON.stringify(nodeRed)}, "--userDir", "node-red-" + port]; await import("node-red/red.js");`,
+      code: `process.argv = [process.execPath, ...${JSON.stringify(nodeRed)}, "--userDir", "${images.path}/node-red-" + port]; await import("node-red/red.js");`,
       work: "/",
       probes: PASSES,
     },
