@@ -69,7 +69,9 @@ export class Shedding {
    */
   opened(connection: EventEmitter, sendAway: () => void): void {
     if (performance.now() >= this.#recoversUntil) return;
-    const timer = setTimeout(() => this.#hasEnded || sendAway(), RECOVERY_MS * (1 + Math.random())).unref();
+    // If the pod is unready again by then, its siblings may be too, and the caller would have nowhere to go.
+    const spread = () => !this.#hasEnded && this.whom === "nobody" && sendAway();
+    const timer = setTimeout(spread, RECOVERY_MS * (1 + Math.random())).unref();
     connection.once("close", () => clearTimeout(timer));
   }
 }

@@ -164,6 +164,19 @@ describe("by default, an unready pod lets go of a caller that it only fails", ()
     expect(lines.some(({ because }) => because === "unready")).toBe(leaves);
   });
 
+  test("a caller that it serves is not sent away to spread the load, if it is unready again by then", async () => {
+    const advance = fakeTime();
+    const { health, server, db, connection } = await start();
+    server.keepAliveTimeout = 0;
+    health.pause();
+    await advance(11_000);
+    health.resume();
+    await connection();
+    db.mockReturnValue(false);
+    await health.readiness.run();
+    expect(await advance(30_000).then(connection)).toBe("keep-alive");
+  });
+
   test("the count starts again when readiness fails anew", async () => {
     const { health, db, port } = await start({}, answer);
     const [client, told] = [keepAlive(), []];
