@@ -53,14 +53,17 @@ const examples = {
   },
 };
 
-test.each(readdirSync(fromRoot("examples")))("examples/%s works", async (file) => {
-  const registry = await fakeEureka();
-  const upstream = await serve((_req, res) => res.end("from upstream"));
-  const address = { hostName: "127.0.0.1", port: { $: upstream.port, "@enabled": true } };
-  registry.instances.set("upstream", { app: "EXAMPLE", status: "UP", ...address });
-  const program = node([`examples/${file}`], { PORT: "0", HOST: "", EUREKA_URL: registry.url });
-  await examples[file](program, await portOf(program), registry);
-});
+test.each(readdirSync(fromRoot("examples")).filter((file) => file.endsWith(".js")))(
+  "examples/%s works",
+  async (file) => {
+    const registry = await fakeEureka();
+    const upstream = await serve((_req, res) => res.end("from upstream"));
+    const address = { hostName: "127.0.0.1", port: { $: upstream.port, "@enabled": true } };
+    registry.instances.set("upstream", { app: "EXAMPLE", status: "UP", ...address });
+    const program = node([`examples/${file}`], { PORT: "0", HOST: "", EUREKA_URL: registry.url });
+    await examples[file](program, await portOf(program), registry);
+  },
+);
 
 test.skipIf(process.platform === "win32")(
   "Ctrl-C ends npm start, with no delay outside Kubernetes",

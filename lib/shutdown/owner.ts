@@ -166,7 +166,7 @@ export class Owner {
       if (this.#hasCrashed && !code) process.exitCode = 1;
       stop.exiting(code);
     });
-    void stop.run().then((isOursToEnd) => (isOursToEnd ? this.#exitAfter(stop, cause) : undefined));
+    void stop.run().then(() => this.#exitAfter(stop, cause));
     if (this.#flag) stop.include(this.#flag.member.health);
     return stop;
   }

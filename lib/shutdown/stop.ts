@@ -3,11 +3,12 @@ import type { ServerDrain } from "../connections/server-drain.js";
 import { Traffic } from "../connections/traffic.js";
 import type { Unfinished } from "../connections/unfinished.js";
 import { nextTurn } from "../support/listen.js";
+import { waitForQuiet } from "./delay.js";
 import { HeldSignal, holdsListeners, mayYetFinish } from "./held-signal.js";
 import type { Member, StoppingHealth } from "./member.js";
 import { longestOf, type Plan } from "./plan.js";
 import type { Cause, StopLog } from "./stop-log.js";
-import { Waiter } from "./waiter.js";
+import { sleepWhileBusy, Waiter } from "./waiter.js";
 
 const EXPLAIN_WAIT_AFTER_MS = 3000;
 // Just under 2 s, so that a WebSocket client which never stops sending has its close by then.
@@ -15,8 +16,6 @@ const MAX_WAIT_FOR_REPLIES_MS = 1900;
 const LISTENERS_HEAD_START_MS = 1000;
 const LAST_MOMENTS_MS = 1000;
 const GOODBYE_MS = 250;
-// A timer that fires later than this was held up by a blocked event loop.
-const STALL_MS = 50;
 
 /** The kinds that step 4 does not wait for, before it ends what would never end. */
 const NEEDS_NO_STREAM: readonly Unfinished["kind"][] = [
@@ -58,8 +57,8 @@ export class Stop {
     return this.#members.every(({ log }) => log.isClean);
   }
 
-  /** Resolves to whether ending the process is ours to do. It never rejects. */
-  async run(): Promise<boolean> {
+  /** Resolves when the process may be ended, which is never if the service's listeners end it. It never rejects. */
+  async run(): Promise<void> {
     const { plan, signal } = this;
 
     // 1. Tell routers, clients and workers that this instance is going.
@@ -76,7 +75,7 @@ export class Stop {
       await this.#waitUntilListenersAreDue();
       if (this.#listenersEndProcess) {
         clearTimeout(explanation);
-        if (!(await this.#leaveToListeners())) return false;
+        await this.#leaveToListeners();
       }
       await signal.passOn();
     }
@@ -91,7 +90,6 @@ export class Stop {
     if (signal.isAwaited) await signal.passOn();
     await this.#giveListeners(LISTENERS_HEAD_START_MS, plan.timeoutMs);
     await this.#finish();
-    return true;
   }
 
   /** Takes in a health that has installed its shutdown during this stop. */
@@ -171,24 +169,10 @@ export class Stop {
     void hooks.start(name, this.#at(this.plan.cutOffMs)).then(this.#waiter.changed);
   }
 
-  /** The delay starts again with each request that is no probe. */
   async #waitOutDelay(): Promise<void> {
     const { drainDelayMs, maxDrainDelayMs, cutOffMs } = this.plan;
     const traffic = this.#traffic;
-    const untilQuiet = async (waitMs: number) => {
-      const dueAt = performance.now() + Math.max(0, waitMs);
-      await new Promise((resolve) => setTimeout(resolve, Math.max(0, waitMs)));
-      const now = performance.now();
-      // After a block, the requests that came meanwhile have not been read yet.
-      const unreadMs = drainDelayMs > 0 && now - dueAt > STALL_MS ? STALL_MS : 0;
-      const quietInMs = traffic.lastCallerAt + drainDelayMs - now;
-      return Math.min(Math.max(quietInMs, unreadMs), this.#at(maxDrainDelayMs) - now);
-    };
-    let waitMs = await untilQuiet(this.#at(drainDelayMs) - performance.now());
-    // The callers of HTTP/2 and gRPC now either leave, or show that they are still sent here.
-    if (drainDelayMs > 0) traffic.sendGoAway();
-    while (waitMs >= 1) waitMs = await untilQuiet(waitMs);
-
+    await waitForQuiet(traffic, this.plan, this.#startedAt);
     if (traffic.hasLostPort && drainDelayMs > 0) this.tell((log) => log.closedInDelay());
     traffic.endDelay();
     const quietMs = performance.now() - traffic.lastCallerAt;
@@ -225,9 +209,9 @@ export class Stop {
 
   /**
    * Gives the listeners the signal, and the process with it. From here on we destroy nothing, and keep nothing alive.
-   * Resolves to true if the rest of the stop is ours after all, and to false if the process ends by itself.
+   * Resolves only if the rest of the stop is ours after all.
    */
-  async #leaveToListeners(): Promise<boolean> {
+  async #leaveToListeners(): Promise<void> {
     const { timeoutMs, cutOffMs, timeoutFrom } = this.plan;
     this.#traffic.unrefPorts();
     for (const health of this.#healths) health.rest();
@@ -239,16 +223,12 @@ export class Stop {
       this.#endWhatWouldNeverEnd(performance.now() >= this.#at(cutOffMs), true);
       return this.signal.phase !== "passed on" || !this.#listenersEndProcess;
     };
-    const [isLate, deadline] = [() => performance.now() >= this.#at(timeoutMs), this.#at(timeoutMs)];
-    if (await this.#waiter.whileBusyUntil(() => isOursAgain() || isLate(), deadline + STALL_MS)) {
-      if (isOursAgain()) return true;
-      this.tell((log) => log.outlasted(timeoutMs, timeoutFrom === "options"));
-      if (timeoutFrom === "options" || (await this.#waiter.whileBusyUntil(isOursAgain, Infinity)))
-        return true;
-    }
     // A listener that has removed itself may have raised the signal again. Node reads that only if the loop turns.
-    if (!this.signal.hasListeners) await nextTurn().then(nextTurn);
-    return isOursAgain();
+    process.once("beforeExit", () => void (this.signal.hasListeners || nextTurn()));
+    if (await this.#waiter.inBackgroundUntil(isOursAgain, this.#at(timeoutMs))) return;
+    const endsAtTimeout = timeoutFrom === "options";
+    this.tell((log) => log.outlasted(timeoutMs, endsAtTimeout));
+    if (!endsAtTimeout) await this.#waiter.inBackgroundUntil(isOursAgain, Infinity);
   }
 
   async #empty(): Promise<void> {
@@ -303,7 +283,7 @@ export class Stop {
     const deadline = Math.min(this.signal.passedOnAt + ms, this.#at(deadlineMs));
     // One that has handed the process back is done. Under `gracefulShutdown` that may be a launcher's repeat.
     const areDone = this.plan.way.listenersEndProcess && this.signal.phase === "handed back";
-    if (!areDone && deadline > performance.now()) await this.#waiter.whileBusyUntil(() => false, deadline);
+    if (!areDone && deadline > performance.now()) await sleepWhileBusy(deadline);
   }
 
   async #finish(): Promise<void> {

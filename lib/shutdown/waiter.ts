@@ -21,8 +21,8 @@ export class Waiter {
     return this.#wait(condition, deadline, true);
   }
 
-  /** The same, but it keeps no process alive, and resolves to false when the process has nothing else left to do. */
-  whileBusyUntil(condition: () => boolean, deadline: number): Promise<boolean> {
+  /** The same, but it keeps no process alive. */
+  inBackgroundUntil(condition: () => boolean, deadline: number): Promise<boolean> {
     return this.#wait(condition, deadline, false);
   }
 
@@ -31,7 +31,6 @@ export class Waiter {
       const end = (isMet: boolean) => {
         clearInterval(interval);
         clearTimeout(timer);
-        process.off("beforeExit", giveUp);
         this.#lookers.delete(look);
         resolve(isMet);
       };
@@ -43,10 +42,22 @@ export class Waiter {
       if (!keepsAlive) {
         interval.unref();
         timer?.unref();
-        process.on("beforeExit", giveUp);
       }
       this.#lookers.add(look);
       this.changed();
     });
   }
+}
+
+/** Resolves at `deadline`, or sooner if the process has nothing else left to do. */
+export function sleepWhileBusy(deadline: number): Promise<void> {
+  return new Promise((resolve) => {
+    const end = () => {
+      clearTimeout(timer);
+      process.off("beforeExit", end);
+      resolve();
+    };
+    const timer = setTimeout(end, deadline - performance.now()).unref();
+    process.on("beforeExit", end);
+  });
 }

@@ -79,6 +79,12 @@ describe.concurrent("with a listener of the service's", () => {
     expect(await service.stop("SIGINT")).toBe(42);
   });
 
+  test("a signal that comes after the process had seemed to be done is not lost", async () => {
+    const service = await start(`listen(); process.once("SIGTERM", () => {});
+      process.once("beforeExit", () => { setInterval(() => {}, 1000); setTimeout(() => process.kill(process.pid), 200); });`);
+    expect(await Promise.race([service.stop("SIGTERM"), sleep(10_000, "still running")])).toBe(143);
+  });
+
   test("one that raises the signal again gets the code of that, with nothing else left to do", async () => {
     const service = await start(`const server = listen();
       process.once("SIGTERM", () => server.close(() => setTimeout(() => process.kill(process.pid), 50)));`);
