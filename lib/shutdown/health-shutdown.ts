@@ -83,11 +83,7 @@ export class HealthShutdown implements StoppingHealth, Shedder {
 
   /** Sends callers away, or stops that, as readiness now stands. */
   followReadiness(): void {
-    const { isPaused, isFailing } = this.#health.readiness;
-    const member = this.#installed ?? this.#flag;
-    const whenUnready = member?.options.shedWhenUnready ?? "failed";
-    const ifFailing = whenUnready === true ? "everyone" : whenUnready || "nobody";
-    const sheds = (member && ((isPaused && "everyone") || (isFailing && ifFailing))) || "nobody";
+    const sheds = this.#whomToShed();
     if (sheds === this.sheds) return;
     [this.sheds, this.#hasToldOfShedding] = [sheds, false];
     const drains = this.#drains;
@@ -129,6 +125,15 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   get #drains(): ServerDrain[] {
     const adopts = this.#flag !== undefined || this.#installed?.way.drainsEveryServer;
     return [...(this.#installed?.drains ?? []), ...(adopts ? this.#owner.servers.drains : [])];
+  }
+
+  #whomToShed(): Shed {
+    const { isPaused, isFailing } = this.#health.readiness;
+    const options = (this.#installed ?? this.#flag)?.options;
+    if (!options) return "nobody";
+    if (isPaused) return "everyone";
+    if (!isFailing || options.shedWhenUnready === false) return "nobody";
+    return options.shedWhenUnready ? "everyone" : "failed";
   }
 
   #planOf(options: Options, way: WayIn): Plan {

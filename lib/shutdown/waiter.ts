@@ -1,3 +1,5 @@
+import { nextTurn } from "../support/listen.js";
+
 // Some changes have no event, such as a reply that turns out to be an event stream.
 const LOOK_EVERY_MS = 50;
 
@@ -35,10 +37,9 @@ export class Waiter {
         resolve(isMet);
       };
       const look = () => condition() && end(true);
-      const giveUp = () => end(condition());
       const interval = setInterval(this.changed, LOOK_EVERY_MS);
       const leftMs = Math.max(0, deadline - performance.now());
-      const timer = leftMs < Infinity ? setTimeout(giveUp, leftMs) : undefined;
+      const timer = leftMs < Infinity ? setTimeout(() => end(condition()), leftMs) : undefined;
       if (!keepsAlive) {
         interval.unref();
         timer?.unref();
@@ -50,7 +51,9 @@ export class Waiter {
 }
 
 /** Resolves at `deadline`, or sooner if the process has nothing else left to do. */
-export function sleepWhileBusy(deadline: number): Promise<void> {
+export async function sleepWhileBusy(deadline: number): Promise<void> {
+  // Node emits "beforeExit" again only if the loop has turned since the last one.
+  await nextTurn();
   return new Promise((resolve) => {
     const end = () => {
       clearTimeout(timer);

@@ -122,8 +122,11 @@ test.concurrent.for(DATABASES)(
 
     const stopCleanly = async (leaving) => {
       await statusOf(leaving.port, "/readyz");
-      expect([await leaving.stop("SIGTERM"), leaving.logs().at(-1).clean], leaving.output).toEqual([0, true]);
-      return leaving.logs().at(-1).durationMs;
+      const exitCode = await leaving.stop("SIGTERM");
+      // Not the last line: at the exit, pino writes it ahead of one that is still on its way.
+      const finished = leaving.logs().find(({ msg }) => msg === "shutdown finished");
+      expect([exitCode, finished?.clean], leaving.output).toEqual([0, true]);
+      return finished.durationMs;
     };
     const msUntilBack = async ({ port }) => {
       const returnedAt = performance.now();
