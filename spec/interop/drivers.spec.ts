@@ -421,6 +421,8 @@ describe.concurrent("Redis", () => {
     const client = load("redis").createCluster({
       rootNodes: [{ url: `redis://127.0.0.1:${nodes[0].port}` }],
       minimizeConnections: true,
+      // So that the server's refusal reaches the check. Otherwise the client tries again until the deadline.
+      defaults: { socket: { reconnectStrategy: false } },
     });
     await client.on("error", () => {}).connect();
     context.onTestFinished(() => client.destroy());
