@@ -9,7 +9,7 @@ import pino from "pino";
 const logger = pino();
 const health = createHealth({
   logger,
-  readiness: { memory: memoryCheck({ maxHeapRatio: 0.75 }) },
+  readiness: { memory: memoryCheck() },
   // For Spring Boot Admin.
   paths: { actuator: "/actuator" },
   info: { version: "1.0.0" },

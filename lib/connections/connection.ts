@@ -7,6 +7,8 @@ import { CLOSING, deliveredBy, IDLE, type Unfinished } from "./unfinished.js";
 import { Upgrade } from "./upgrade.js";
 
 const SILENCE_MS = 1000;
+// Only our half-close shows whether a caller has all of a large reply, and the stop waits for that.
+const MAX_GRACE_WHILE_DELIVERING_MS = 5000;
 // Node keeps each request that we refuse in memory, until the connection closes.
 const MAX_REFUSED = 100;
 const EVENT_STREAM = /^content-type:\s*text\/event-stream/im;
@@ -121,8 +123,9 @@ export class Connection {
     if (this.#phase === "closing" || this.#socket.destroyed) return;
     const close = () => this.isIdle && !this.#upgrade && !this.timedOut() && this.#destroyUnlessClosing();
     clearTimeout(this.#timer);
+    const waitMs = this.isDelivering ? Math.min(graceMs, MAX_GRACE_WHILE_DELIVERING_MS) : graceMs;
     // The immediate lets Node read a request that is already waiting on the socket.
-    this.#timer = setTimeout(() => setImmediate(close), graceMs).unref();
+    this.#timer = setTimeout(() => setImmediate(close), waitMs).unref();
   }
 
   list(into: Unfinished[]): void {
@@ -132,7 +135,8 @@ export class Connection {
     else if (this.#responses.length > 0) into.push(...this.#responses.map((each) => this.#describe(each)));
     else if (this.#upload?.isWanted) into.push({ kind: "request", visit: this.#upload.request, since });
     else if (this.#phase === "closing" || this.#socket.writableEnded) into.push(CLOSING);
-    else into.push(this.isIdle ? IDLE : { kind: "connection" });
+    else if (!this.isIdle) into.push({ kind: "connection" });
+    else into.push(this.isDelivering ? CLOSING : IDLE);
   }
 
   #describe(response: ServerResponse): Unfinished {

@@ -163,8 +163,9 @@ export class ServerDrain {
       if (connection.isIdle && !connection.isDelivering && !includesIdle) continue;
       awaited.add(connection);
       connection.leave();
-      // A server that is not drained would keep it, after a reply that has promised keep-alive.
-      if (this.state.phase === "serving") connection.closeWhenIdle(0);
+      // Nobody else would close it: its server is not drained, or its caller may still be reading.
+      if (this.state.phase === "serving" || connection.isDelivering)
+        connection.closeWhenIdle(this.state.idleGraceMs);
     }
     for (const session of this.#sessions.values())
       for (const each of [session, ...session.streams]) awaited.add(each);

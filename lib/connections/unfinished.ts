@@ -18,7 +18,7 @@ export interface Unfinished {
     | "tracked"
     /** A handler whose caller has hung up, or a hook. */
     | "code"
-    /** A connection that has had its last reply, whose caller has not closed it yet. */
+    /** A connection whose caller may still be reading its last reply, or a large one. */
     | "closing"
     /** A connection between two requests. */
     | "idle";

@@ -1,5 +1,6 @@
 // How a process ends under the flag alone.
 import { once } from "node:events";
+import net from "node:net";
 import { describe, expect, test } from "vitest";
 import { WebSocket } from "ws";
 import { FLAG } from "../support/flag.js";
@@ -50,6 +51,20 @@ describe.concurrent("with a listener of the service's", () => {
     service.child.kill("SIGTERM");
     await sleep(1000);
     expect([await service.stop("SIGUSR2"), await ended]).toEqual([0, "data: hello\n\nlast"]);
+  });
+
+  test("if it exits at once, it first waits for a slow reader on a connection that is kept for long", async () => {
+    const service = await start(
+      `listen(http.createServer({ keepAliveTimeout: 72_000 }, (_req, res) => res.end(Buffer.alloc(1_500_000), () => console.log("sent"))));
+      process.on("SIGTERM", () => process.exit(0));`,
+      { env: { KUBE_HEALTHZ_DELAY: "100ms" } },
+    );
+    const client = net.connect(service.port, "127.0.0.1");
+    client.write("GET / HTTP/1.1\r\nHost: pod\r\n\r\n");
+    await service.printed("sent");
+    expect(await Promise.race([service.stop("SIGTERM"), sleep(6500, "waiting")])).toBe("waiting");
+    client.resume();
+    expect([await service.exited, service.logs().at(-1).durationMs < 14_000]).toEqual([0, true]);
   });
 
   test("if it exits at once, a WebSocket still gets 1001", async () => {
