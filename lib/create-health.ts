@@ -90,8 +90,8 @@ export function createHealth(options?: HealthOptions): Health {
   });
   readiness.onChange = () => shutdown.followReadiness();
 
-  if (flag?.children) shutdown.joinAsFlag(flag.children, () => greet(log, environment));
-  else if (!flag) greet(log, environment);
+  if (flag?.children) shutdown.joinAsFlag(flag.children, () => warnOfUnknownVariables(log, environment));
+  else if (!flag) warnOfUnknownVariables(log, environment);
 
   return {
     liveness: new Handler(endpoints.liveness),
@@ -145,10 +145,9 @@ function endpointsFor(
   return { readiness, endpoints };
 }
 
-/** Loads the logger, and warns once in a process of each variable that is probably misspelt. */
-function greet(log: Log, { unknownNames }: Environment): void {
+/** Warns once in a process of each variable that is probably misspelt. */
+function warnOfUnknownVariables(log: Log, { unknownNames }: Environment): void {
   const told = sharedOn(process, "unknown-variables", () => new Set<string>());
-  log.load();
   for (const variable of unknownNames.filter((name) => !told.has(name))) {
     told.add(variable);
     log.warn({ variable }, `an unknown variable is ignored; ours are ${VARIABLES.join(", ")}`);

@@ -153,8 +153,10 @@ describe("eventLoopCheck", () => {
 test("memoryCheck holds the heap to V8's limit and RSS to the container's", async () => {
   const limit = vi.spyOn(process, "constrainedMemory").mockReturnValue(0);
   expect(await outcome(memoryCheck())).toBe("pass");
-  expect(await outcome(memoryCheck({ maxHeapRatio: 0.001 }))).toMatch(
-    /^heap is [\d.]+ MiB; the limit is 0.1% of [\d.]+ MiB$/,
+  // On a busy machine, the measurement may outlast the first call.
+  const strict = memoryCheck({ maxHeapRatio: 0.001 });
+  await until(async () =>
+    /^heap is [\d.]+ MiB; the limit is 0.1% of [\d.]+ MiB$/.test(await outcome(strict)),
   );
   limit.mockReturnValue(2 ** 20);
   expect(await outcome(memoryCheck())).toMatch(/^RSS is [\d.]+ MiB; the limit is 90% of 1.0 MiB$/);

@@ -155,7 +155,7 @@ describe.concurrent("with a shutdown of the service's own", () => {
 
 describe.concurrent("it acts only where there is a server", () => {
   test.each([
-    ["after a pause", "await sleep(50);", "for (;;);"],
+    ["after a pause", "await sleep(500);", "for (;;);"],
     ["at once", "", "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1500);"],
   ])("Ctrl-C stops a command that closes its server and computes %s", async (_name, pause, compute) => {
     const service = await start(

@@ -81,7 +81,7 @@ export const SERVICES = [
   { name: "a Job with a metrics port", code: 'listen(); await sleep(60_000); say("job done");' },
   {
     name: "a command that closes its server and computes",
-    code: 'const server = listen(); await sleep(100); server.close(); await sleep(100); console.log("computing"); for (;;);',
+    code: 'const server = listen(); await sleep(100); server.close(); await sleep(500); console.log("computing"); for (;;);',
     before: "computing",
     signal: "SIGINT",
     isInPod: false,

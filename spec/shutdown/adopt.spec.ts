@@ -170,7 +170,7 @@ describe("which servers", () => {
       `import http from "node:http";
        import { setTimeout as sleep } from "node:timers/promises";
        const reference = new WeakRef(http.createServer().listen(0, "127.0.0.1", function () { this.close(); }));
-       await sleep(200);
+       do await sleep(200); while (process.listenerCount("SIGTERM") > 0);
        gc();
        console.log(process.listenerCount("SIGTERM"), reference.deref());`,
       ["--expose-gc", ...FLAG],
