@@ -129,6 +129,9 @@ class Deployment {
     cpSync(inFolder("manifests.json"), inFolder(kustomization.resources[0]));
     writeFileSync(inFolder("kustomization.yaml"), JSON.stringify(kustomization));
     execFileSync("chmod", ["-R", "a+rX", this.#folder]);
+    // It comes back with a new address. After a rollout that lost connections, the node may still track some of them
+    // to pods that are gone, and a later caller that drew the same port would be sent there.
+    await this.kubectl("delete", "service/orders");
     await this.kubectl("apply", "--kustomize", this.#folder);
     await this.kubectl("rollout", "status", "deployment/orders", "--timeout=180s");
     await this.settled();
