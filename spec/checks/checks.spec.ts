@@ -11,19 +11,21 @@ import {
   memoryCheck,
   tcpCheck,
 } from "kube-healthz/checks";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { outcome } from "../support/checks.js";
 import {
   blockEventLoop,
   deferred,
   fakeTime,
   freePort,
+  fromRoot,
   script,
   serve,
   sleep,
   tls,
   until,
 } from "../support/index.js";
+import { launch } from "../support/processes.js";
 
 const host = "127.0.0.1";
 
@@ -125,10 +127,16 @@ describe("eventLoopCheck", () => {
   });
 
   test("does not take a process that was frozen while idle for a blocked one", async () => {
-    const program = script(`import { eventLoopCheck } from "kube-healthz/checks";
+    const source = `import { eventLoopCheck } from "kube-healthz/checks";
       const check = eventLoopCheck();
       process.stdin.on("end", check).resume();
-      console.log("idle");`);
+      console.log("idle");`;
+    // In a session of its own: a stopped process gets SIGHUP if the shell that started its group exits.
+    const program = launch(process.execPath, ["--input-type=module", "-e", source], {
+      cwd: fromRoot(""),
+      detached: true,
+    });
+    onTestFinished(() => program.stop());
     await program.printed("idle").then(() => sleep(250));
     program.child.kill("SIGSTOP");
     await sleep(1500);
