@@ -1,8 +1,6 @@
 import type { Traffic } from "../connections/traffic.js";
+import { STALL_MS } from "../support/deadline.js";
 import type { Plan } from "./plan.js";
-
-// A timer that fires later than this was held up by a blocked event loop.
-const STALL_MS = 50;
 
 /** The delay of a stop. It starts again with each request that is no probe, until `maxDrainDelayMs`. */
 export async function waitForQuiet(

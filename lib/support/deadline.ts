@@ -1,5 +1,5 @@
 // A timer that fires later than this was held up by a blocked event loop.
-const STALL_MS = 50;
+export const STALL_MS = 50;
 const SLICES = 10;
 const MIN_SLICE_MS = 10;
 

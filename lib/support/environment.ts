@@ -1,5 +1,5 @@
 // Every setting that comes from the environment. They give way to options in code.
-import { refuse } from "./options.js";
+import { MAX_TIMER_MS, refuse } from "./options.js";
 import { isUnderKubernetes } from "./process.js";
 import { toMilliseconds } from "./text.js";
 
@@ -16,8 +16,6 @@ export const VARIABLES = [GRACE, DELAY, ...Object.values(PATH_VARIABLES)];
 // Kubernetes sets these for a Service that is named kube-healthz, or kube-healthz-anything.
 const OF_A_SERVICE = /_SERVICE_|_PORT/;
 const MIN_GRACE_MS = 200;
-// Node fires a longer timer after 1 ms.
-const MAX_MS = 2 ** 31 - 1;
 
 export interface Environment {
   readonly platform?: "Kubernetes" | "Knative" | "Cloud Run" | undefined;
@@ -65,7 +63,7 @@ function readTime(name: string, minMs: number, examples: string): number | undef
   const text = read(name);
   if (text === undefined) return undefined;
   const ms = toMilliseconds(text, "s");
-  return ms !== undefined && ms >= minMs && ms <= MAX_MS
+  return ms !== undefined && ms >= minMs && ms <= MAX_TIMER_MS
     ? ms
     : refuse(name, `a time such as ${examples}`, text);
 }

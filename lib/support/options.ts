@@ -6,7 +6,7 @@ export type Rule<T> = (value: unknown, label: string) => T;
 type Parsed<Rules> = { [Key in keyof Rules]: Rules[Key] extends Rule<infer T> ? T : never };
 
 // Node fires a longer timer after 1 ms.
-const MAX_TIMER_MS = 2 ** 31 - 1;
+export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export function refuse(label: string, expected: string, value: unknown): never {
   throw new TypeError(`${label} must be ${expected}; got ${show(value)}`);
