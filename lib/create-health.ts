@@ -65,7 +65,7 @@ export function createHealth(options?: HealthOptions): Health {
   const probeServers = new ProbeServers(routes, log, draining.signal);
   const rest = () => {
     for (const group of GROUPS) endpoints[group].checks.close();
-    probeServers.unref();
+    probeServers.keepAliveOnly([]);
   };
   const close = () => {
     rest();
@@ -79,6 +79,7 @@ export function createHealth(options?: HealthOptions): Health {
     isRegistered: () => registrationsOf(draining.signal).size > 0,
     adopt: (server) => probeServers.adopt(server),
     unadopt: (server) => probeServers.unadopt(server),
+    keepAliveOnly: (servers) => probeServers.keepAliveOnly(servers),
     beginDrain() {
       if (draining.signal.aborted) return;
       terminationLog?.settle();

@@ -11,8 +11,9 @@ const ENTRY_POINTS = {
   },
   "/checks": {
     values:
-      "diskCheck dnsCheck eventLoopCheck heartbeatCheck httpCheck memoryCheck mongoCheck mysqlCheck postgresCheck redisCheck tcpCheck",
-    types: "DiskCheckOptions EventLoopCheckOptions HeartbeatChecker HttpCheckOptions MemoryCheckOptions",
+      "diskCheck dnsCheck eventLoopCheck heartbeatCheck httpCheck memoryCheck mongoCheck mysqlCheck postgresCheck redisCheck stuckCheck tcpCheck",
+    types:
+      "DiskCheckOptions EventLoopCheckOptions HeartbeatChecker HttpCheckOptions MemoryCheckOptions RedisCheckOptions StuckChecker",
   },
   "/eureka": {
     values:

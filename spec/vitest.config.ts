@@ -11,7 +11,7 @@ delete process.env.KUBERNETES_SERVICE_HOST;
 const MOSTLY_WAITING = [
   "spec/{cli,outbound,watchdog}/*.spec.ts",
   "spec/{docs,environment,examples,recipes}.spec.ts",
-  "spec/checks/memory.spec.ts",
+  "spec/checks/{consumers,memory}.spec.ts",
   "spec/flag/{children,stop}.spec.ts",
   "spec/shutdown/{adopt,delay,other-code,recipes,rollout,shedding,signals,streams,termination-log,websockets}.spec.ts",
 ];

@@ -7,5 +7,6 @@ export { type MemoryCheckOptions, memoryCheck } from "./memory.js";
 export { mongoCheck } from "./mongo.js";
 export { mysqlCheck } from "./mysql.js";
 export { postgresCheck } from "./postgres.js";
-export { redisCheck } from "./redis.js";
+export { type RedisCheckOptions, redisCheck } from "./redis.js";
+export { type StuckChecker, stuckCheck } from "./stuck.js";
 export { tcpCheck } from "./tcp.js";

@@ -1,70 +1,54 @@
 import type { Checker } from "../index.js";
-import { unlessAborted } from "../support/deadline.js";
 import { withMethods } from "../support/options.js";
 import { sharedOn } from "../support/process.js";
-import { type Attempt, excusingBusyPool } from "./busy-pool.js";
-import { limitRoundTrips } from "./restraint.js";
+import { type Orm, ormCheck } from "./orms.js";
+import { type Connection, poolCheck, type SqlPool } from "./sql-pool.js";
 
-interface PromiseConnection {
-  readonly connection: { readonly stream?: { destroy(): void } };
-  query(text: string): Promise<unknown>;
+interface PooledConnection extends Connection {
   release(): void;
   destroy(): void;
 }
 
-type Waiter = (error: Error | null, connection: { promise(): PromiseConnection }) => void;
+type Waiter = (error: Error | null, connection: PooledConnection) => void;
+type OnOpen = (opening: PooledConnection | undefined) => void;
 
-interface PooledConnection {
-  readonly stream?: { readonly bytesRead: number; destroy(error: Error): void };
+interface Queue<Item> {
+  peekBack?(): Item | undefined;
+  toArray?(): Item[];
 }
 
-type MysqlAttempt = Attempt<PooledConnection>;
-
+/** The queues are private. Without them, a server that greets and then falls silent holds a connect for good. */
 interface CallbackPool {
-  readonly config?: { readonly connectionLimit?: number };
-  /** Both are private. Without them, a server that greets and then falls silent holds a connect for good. */
-  readonly _allConnections?: { peekBack?(): PooledConnection | undefined; toArray?(): PooledConnection[] };
-  readonly _connectionQueue?: { peekBack?(): Waiter | undefined };
+  readonly _allConnections?: Queue<PooledConnection>;
+  readonly _freeConnections?: Queue<PooledConnection>;
+  readonly _connectionQueue?: Queue<Waiter>;
   getConnection(waiter: Waiter): unknown;
 }
 
-const poolRule = withMethods<CallbackPool>("a pool of mysql2, from createPool()", "getConnection", "promise");
+const poolRule = withMethods<CallbackPool>(
+  "a pool of mysql2, a Knex, a Sequelize or a DataSource, and not one connection or a transaction",
+  "getConnection",
+  "promise",
+);
 
 /**
- * Runs `select 1` through the application's mysql2 pool, of either API. A connection that is silent
- * at the deadline is destroyed.
+ * Runs `select 1` through the application's mysql2 pool, of either API, or through that of a Knex, a Sequelize or a
+ * TypeORM DataSource.
  *
  * @example
  * mysqlCheck(mysql.createPool({ uri, connectTimeout: 2000 }));
  */
-export function mysqlCheck(pool: { getConnection(...args: never[]): unknown }): Checker {
+export function mysqlCheck(pool: { getConnection(...args: never[]): unknown } | Orm): Checker {
+  const forOrm = ormCheck(pool, "mysqlCheck", (inner) => mysqlCheck(inner as CallbackPool));
+  if (forOrm) return forOrm;
   // A pool of the promise API holds one of the callback API.
-  const corePool = poolRule((pool as { pool?: unknown } | undefined)?.pool ?? pool, "mysqlCheck pool");
-  const connect = sharedOn(corePool, "connect", () => prepare(corePool));
-  const roundTrip = limitRoundTrips(async (signal, whenOverdue, attempt: MysqlAttempt) => {
-    whenOverdue(() => attempt.opened?.stream?.destroy(new Error("the connect was given up")));
-    const client = await connect(attempt);
-    attempt.servedAt = performance.now();
-    try {
-      // If it came too late for this call, nothing is wrong with it.
-      if (!signal.aborted) await unlessAborted(client.query("select 1"), signal);
-    } catch (error) {
-      client.destroy();
-      // `destroy` only ends our half, and would leave the socket open until the server answers.
-      client.connection.stream?.destroy();
-      throw error;
-    }
-    client.release();
-  });
-  const sockets = () => (corePool._allConnections?.toArray?.() ?? []).map(({ stream }) => stream);
-  // A limit of 0 is no limit.
-  const isFull = () => sockets().length >= (corePool.config?.connectionLimit || Infinity);
-  return excusingBusyPool({ isFull, sockets }, roundTrip);
+  const bare = poolRule((pool as { pool?: unknown } | undefined)?.pool ?? pool, "mysqlCheck pool");
+  return poolCheck(sharedOn(bare, "sql-pool", () => prepare(bare)));
 }
 
-/** Runs once for a pool, however many checks it has. Returns a `connect` that fills in its attempt. */
-function prepare(pool: CallbackPool): (attempt: MysqlAttempt) => Promise<PromiseConnection> {
-  const attempts = new WeakMap<Waiter, MysqlAttempt>();
+/** Runs once for a pool, however many checks it has. */
+function prepare(pool: CallbackPool): SqlPool<PooledConnection> {
+  const ourWaiters = new WeakMap<Waiter, OnOpen>();
   const getConnection = pool.getConnection.bind(pool);
   const newest = () => ({
     opened: pool._allConnections?.peekBack?.(),
@@ -72,18 +56,27 @@ function prepare(pool: CallbackPool): (attempt: MysqlAttempt) => Promise<Promise
   });
   // When a full pool gets room, it calls this again for a queued waiter, and only then opens a socket.
   pool.getConnection = (waiter) => {
-    const attempt = attempts.get(waiter);
-    if (!attempt) return getConnection(waiter);
-    const [before, result, { opened, queued }] = [newest(), getConnection(waiter), newest()];
-    if (opened !== before.opened) attempt.opened = opened;
+    const onOpen = ourWaiters.get(waiter);
+    if (!onOpen) return getConnection(waiter);
+    const before = newest();
+    const result = getConnection(waiter);
+    const { opened, queued } = newest();
+    if (opened !== before.opened) onOpen(opened);
     // Tracing wraps the waiter, so the one in the queue may not be the one that was given.
-    if (queued && queued !== before.queued) attempts.set(queued, attempt);
+    if (queued && queued !== before.queued) ourWaiters.set(queued, onOpen);
     return result;
   };
-  return (attempt) =>
-    new Promise((resolve, reject) => {
-      const waiter: Waiter = (error, connection) => (error ? reject(error) : resolve(connection.promise()));
-      attempts.set(waiter, attempt);
-      pool.getConnection(waiter);
-    });
+  return {
+    borrow: (onOpen) =>
+      new Promise((resolve, reject) => {
+        const waiter: Waiter = (error, connection) => (error ? reject(error) : resolve(connection));
+        ourWaiters.set(waiter, onOpen);
+        pool.getConnection(waiter);
+      }),
+    giveBack: (connection) => connection.release(),
+    discard: (connection) => connection.destroy(),
+    discardIdle: (connection) => connection.destroy(),
+    all: () => pool._allConnections?.toArray?.() ?? [],
+    idle: () => pool._freeConnections?.toArray?.() ?? [],
+  };
 }

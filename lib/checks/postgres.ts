@@ -1,13 +1,10 @@
 import type { Checker } from "../index.js";
-import { unlessAborted } from "../support/deadline.js";
 import { hasMethods, rule } from "../support/options.js";
 import { sharedOn } from "../support/process.js";
-import { type Attempt, excusingBusyPool } from "./busy-pool.js";
-import { limitRoundTrips } from "./restraint.js";
+import { type Orm, ormCheck } from "./orms.js";
+import { type Connection, poolCheck, type SqlPool } from "./sql-pool.js";
 
-interface PgClient {
-  readonly connection?: { readonly stream?: { readonly bytesRead: number; destroy(): void } };
-  query(text: string): Promise<unknown>;
+interface PgClient extends Connection {
   release(destroy?: boolean): void;
   on(event: "error", listener: () => void): unknown;
   off(event: "error", listener: () => void): unknown;
@@ -18,83 +15,79 @@ interface PgPool {
   connect(): Promise<unknown>;
 }
 
-/** pg has no public way to give up a connect. Without these fields, only `connectionTimeoutMillis` ends one. */
+/** pg has no public way to give up a connect, or to close an idle connection. */
 interface PoolInternals {
   on?(event: "error", listener: () => void): unknown;
   newClient?(waiter: object): unknown;
-  readonly options?: { readonly max?: number };
+  _remove?(client: PgClient): void;
   _clients?: PgClient[];
+  _idle?: { client: PgClient }[];
   _pendingQueue?: object[];
 }
 
-type PgAttempt = Attempt<PgClient>;
+type OnOpen = (opening: PgClient | undefined) => void;
 
 const poolRule = rule<PgPool>(
-  "a Pool of pg, and not one Client",
+  "a Pool of pg, a Knex, a Sequelize or a DataSource, and not one client or a transaction",
   (value) => hasMethods(value, "connect") && typeof (value as PgPool).totalCount === "number",
 );
 
+const ignore = () => {};
+
 /**
- * Runs `select 1` through the application's pool. A connection that is silent at the deadline is destroyed.
+ * Runs `select 1` through the application's pool, which may be that of a Knex, a Sequelize or a TypeORM DataSource.
  *
  * @example
- * postgresCheck(new pg.Pool({ connectionTimeoutMillis: 2000 }));
+ * postgresCheck(new pg.Pool());
  */
-export function postgresCheck(pool: PgPool): Checker {
-  poolRule(pool, "postgresCheck pool");
-  const connect = sharedOn(pool, "connect", () => prepare(pool));
-  const roundTrip = limitRoundTrips(async (signal, whenOverdue, attempt: PgAttempt) => {
-    whenOverdue(() => attempt.opened?.connection?.stream?.destroy());
-    const client = (await connect(attempt)) as PgClient;
-    attempt.servedAt = performance.now();
-    // It came too late for this call, but nothing is wrong with it.
-    if (signal.aborted) return client.release();
-    // The query rejects with the same error. With no listener, the event would end the process.
-    const ignore = () => {};
-    client.on("error", ignore);
-    try {
-      await unlessAborted(client.query("select 1"), signal);
-    } catch (error) {
-      client.release(true);
-      // With `pipeline: true`, that waits for the query, and so for ever on a silent server.
-      client.connection?.stream?.destroy();
-      throw error;
-    }
-    client.off("error", ignore);
-    client.release();
-  });
-  const internals: PgPool & PoolInternals = pool;
-  const isFull = () => pool.totalCount >= (internals.options?.max ?? Infinity);
-  const sockets = () => (internals._clients ?? []).map(({ connection }) => connection?.stream);
-  return excusingBusyPool({ isFull, sockets }, roundTrip);
+export function postgresCheck(pool: PgPool | Orm): Checker {
+  const forOrm = ormCheck(pool, "postgresCheck", (inner) => postgresCheck(inner as PgPool));
+  if (forOrm) return forOrm;
+  const bare = poolRule(pool, "postgresCheck pool");
+  return poolCheck(sharedOn(bare, "sql-pool", () => prepare(bare)));
 }
 
-/** Runs once for a pool, however many checks it has. Returns a `connect` that fills in its attempt. */
-function prepare(pool: PgPool & PoolInternals): (attempt: PgAttempt) => Promise<unknown> {
+/** Runs once for a pool, however many checks it has. */
+function prepare(pool: PgPool & PoolInternals): SqlPool<PgClient> {
   // The check leaves an idle connection in the pool. With no listener, its loss would end the process.
-  pool.on?.("error", () => {});
+  pool.on?.("error", ignore);
 
-  const queued = new WeakMap<object, PgAttempt>();
-  let connecting: PgAttempt | undefined;
+  const queued = new WeakMap<object, OnOpen>();
+  let connecting: OnOpen | undefined;
   const newClient = pool.newClient?.bind(pool);
   if (newClient) {
     pool.newClient = (waiter) => {
       const result = newClient(waiter);
-      const attempt = queued.get(waiter) ?? connecting;
-      if (attempt) attempt.opened = pool._clients?.at(-1);
+      (queued.get(waiter) ?? connecting)?.(pool._clients?.at(-1));
       return result;
     };
   }
-  return (attempt) => {
+  const connect = (onOpen: OnOpen) => {
     const lastWaiter = pool._pendingQueue?.at(-1);
-    connecting = attempt;
+    connecting = onOpen;
     try {
       const connected = pool.connect();
       const waiter = pool._pendingQueue?.at(-1);
-      if (waiter && waiter !== lastWaiter) queued.set(waiter, attempt);
-      return connected;
+      if (waiter && waiter !== lastWaiter) queued.set(waiter, onOpen);
+      return connected as Promise<PgClient>;
     } finally {
       connecting = undefined;
     }
+  };
+  return {
+    async borrow(onOpen) {
+      const client = await connect(onOpen);
+      // The query fails with the same error. With no listener, the event would end the process.
+      client.on("error", ignore);
+      return client;
+    },
+    giveBack(client) {
+      client.off("error", ignore);
+      client.release();
+    },
+    discard: (client) => client.release(true),
+    discardIdle: (client) => pool._remove?.(client),
+    all: () => pool._clients ?? [],
+    idle: () => pool._idle?.map(({ client }) => client) ?? [],
   };
 }

@@ -6,7 +6,7 @@ import { guarded } from "../support/errors.js";
 // With two, one that hangs on a dead connection does not keep the next from finding a live one.
 export const MAX_OUT = 2;
 // A slow connect gets this long to succeed, and to leave a connection that the next call can use.
-const OVERDUE_MS = 8000;
+export const OVERDUE_MS = 8000;
 
 /**
  * A checker that has at most two round trips to a database out, however long an outage lasts.
@@ -22,6 +22,7 @@ export function limitRoundTrips<Extra extends unknown[] = []>(
     whenOverdue: (endWait: () => void) => void,
     ...extra: Extra
   ) => Promise<unknown>,
+  maxOut = MAX_OUT,
 ): (context: CheckContext, ...extra: Extra) => Promise<void> {
   let out = 0;
   const waiting = new Set<() => void>();
@@ -40,7 +41,7 @@ export function limitRoundTrips<Extra extends unknown[] = []>(
 
   return async ({ signal }, ...extra) => {
     signal.throwIfAborted();
-    while (out >= MAX_OUT) await untilOneEnds(signal);
+    while (out >= maxOut) await untilOneEnds(signal);
     out++;
     const overdueAt = performance.now() + OVERDUE_MS;
     let endWait = () => {};

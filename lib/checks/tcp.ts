@@ -5,6 +5,8 @@ import { sharedLookup } from "../outbound/lookups.js";
 import { hostRule } from "../outbound/options.js";
 import { port, shape } from "../support/options.js";
 
+const MYSQL_PORT = 3306;
+
 const addressRule = shape({ host: hostRule, port });
 
 /**
@@ -15,6 +17,11 @@ const addressRule = shape({ host: hostRule, port });
  */
 export function tcpCheck(address: { host: string; port: number | string }): Checker {
   const options = addressRule(address, "tcpCheck address");
+  if (options.port === MYSQL_PORT) {
+    throw new TypeError(
+      "tcpCheck must not be aimed at MySQL's port, since MySQL blocks an address whose connections keep ending before the handshake; use mysqlCheck",
+    );
+  }
   return async ({ signal }) => {
     signal.throwIfAborted();
     const socket = connect({ ...options, lookup: sharedLookup });

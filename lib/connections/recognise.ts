@@ -7,29 +7,34 @@ import type { ProtocolServer } from "./protocol-server.js";
 import type { ServerDrain } from "./server-drain.js";
 import { drainSocketIo, drainWebSockets, type SocketIo, type WsServer } from "./websocket.js";
 
-/** Begins to follow a server that was given to us. It calls `drainHttp` for each HTTP server that this stands on. */
-export type GivenServer = (drainHttp: (server: Server) => ServerDrain) => ProtocolServer | undefined;
+export interface GivenServer {
+  readonly server: unknown;
+  /** Begins to follow it. This calls `drainHttp` for each HTTP server that it stands on. */
+  readonly follow?: (drainHttp: (server: Server) => ServerDrain) => ProtocolServer | undefined;
+}
 
 /** By what a server can do, since we import none of these libraries. */
 const recognise: Rule<GivenServer[]> = (given, label) => {
+  const followedBy = (follow: NonNullable<GivenServer["follow"]>) => [{ server: given, follow }];
   // A server of `health.listen` answers liveness to the very end.
-  if (isHttpServer(given)) return isProbeServer(given) ? [] : [(drainHttp) => void drainHttp(given)];
+  if (isHttpServer(given))
+    return isProbeServer(given) ? [{ server: given }] : followedBy((drainHttp) => void drainHttp(given));
   if (hasMethods(given, "tryShutdown", "forceShutdown"))
-    return [(drainHttp) => drainGrpc(given as GrpcInternals, drainHttp)];
+    return followedBy((drainHttp) => drainGrpc(given as GrpcInternals, drainHttp));
 
   if (hasMethods(given, "shouldHandle", "handleUpgrade", "close")) {
     if (!(given as Partial<WsServer>).clients)
       throw new TypeError(
         `${label} is a WebSocketServer that does not know its clients; leave clientTracking on`,
       );
-    return [() => drainWebSockets(given as WsServer)];
+    return followedBy(() => drainWebSockets(given as WsServer));
   }
   if (hasMethods(given, "of", "attach", "close")) {
     const io = given as SocketIo;
     if (!io.engine)
       throw new TypeError(`${label} is a socket.io server with no HTTP server yet; attach it to one first`);
     const httpServer = io.httpServer ? recognise(io.httpServer, `${label}.httpServer`) : [];
-    return [...httpServer, () => drainSocketIo(io)];
+    return [...httpServer, ...followedBy(() => drainSocketIo(io))];
   }
   const kinds = "an HTTP or HTTPS server, or one of HTTP/2, grpc-js, ws or socket.io";
   return refuse(label, `${kinds}, such as the result of app.listen()`, given);

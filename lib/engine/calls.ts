@@ -1,5 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import { setDeadline, timeoutError } from "../support/deadline.js";
+import { guarded } from "../support/errors.js";
 import { StuckCalls } from "./policies.js";
 import type { CheckContext, Checker } from "./types.js";
 import { failure, judge, type Verdict } from "./verdict.js";
@@ -50,7 +51,8 @@ export class Calls {
   #cancelDeadline: (() => void) | undefined;
   /** From the deadline until the call has ended, a moment later. */
   #isOverdue = false;
-  #hasAnsweredAbort = false;
+  /** What the checker gave in that moment, if it gave anything. */
+  #answerToAbort: Verdict | undefined;
   #stuck: StuckCalls | undefined;
   #outcomes = this.#newOutcomes();
   // Callbacks, because a promise for each call doubles the cost of a probe. Most calls have one waiter.
@@ -94,12 +96,15 @@ export class Calls {
       this.#outcomes = this.#newOutcomes();
       this.#stuck ??= new StuckCalls();
       this.#stuck.timedOut();
-      if (this.#hasAnsweredAbort) this.#stuck.settled(true);
-      this.#end(failure(error));
+      if (this.#answerToAbort) this.#stuck.settled(true);
+      // A checker may wrap the time-out in an error that says more.
+      const explained = this.#answerToAbort?.error;
+      this.#end(failure(explained && guarded(() => explained.cause) === error ? explained : error));
     };
     const expire = () => {
       const error = timeoutError(timeoutMs);
-      [this.#isOverdue, this.#hasAnsweredAbort] = [true, false];
+      this.#isOverdue = true;
+      this.#answerToAbort = undefined;
       Context.abort(context, error);
       // After the microtasks, in which the checker may answer the abort with a warning.
       queueMicrotask(() => process.nextTick(abandon, error));
@@ -116,7 +121,7 @@ export class Calls {
     const settled = (verdict: Verdict) => {
       const wasAbandoned = this.#outcomes !== outcomes;
       if (!wasAbandoned && this.#isOverdue && verdict.status !== "warn") {
-        this.#hasAnsweredAbort = true;
+        this.#answerToAbort = verdict;
         return;
       }
       this.#stuck?.settled(wasAbandoned);

@@ -197,12 +197,14 @@ export class CheckSet {
       if (!previous) this.#awaitingFirstResult--;
       entry.told = status;
       entry.errors = error && new ErrorChanges(error);
-      if (isLogged) log.change("health check", fields, error, previous === undefined);
+      if (isLogged && status === "warn") log.warn({ ...fields, err: error }, "health check degraded");
+      else if (isLogged) log.change("health check", fields, error, previous === undefined);
       onFailure?.(entry.check, status === "fail" ? error : undefined);
       this.events.emit("change", { name, status, previous, ...(error && { error }) });
       if (status !== this.#toldStatus) this.#tellStatus();
     } else if (error && entry.errors?.isNews(error)) {
-      if (isLogged) log.warn({ ...fields, err: error }, "health check still fails, now with another error");
+      const lasts = status === "warn" ? "health check is still degraded" : "health check still fails";
+      if (isLogged) log.warn({ ...fields, err: error }, `${lasts}, now with another error`);
       if (status === "fail") onFailure?.(entry.check, error);
     }
     if (durationMs !== undefined && this.#entries.get(name) === entry)

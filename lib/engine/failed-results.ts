@@ -2,8 +2,10 @@
 import { guarded, isError, toError } from "../support/errors.js";
 import { hasMethods, isPlainObject } from "../support/options.js";
 
-const FAILURE_WORD = /^(down|fail|failed|error|unhealthy|out_of_service|red)$/i;
+const FAILURE_WORD = /^(down|fail|failed|error|unhealthy|out_of_service|red|not_serving)$/i;
 const MAX_ITEMS_READ = 100;
+// Enough for the body of a reply in a settled promise in a list.
+const MAX_DEPTH = 3;
 
 type Fields = Record<string | symbol, unknown>;
 
@@ -17,20 +19,23 @@ const isResponse = (value: unknown): value is Response =>
   isObject(value) && value[Symbol.toStringTag] === "Response";
 
 /** Says which part of a checker's result means that it failed. Undefined if none does. It also frees a reply's connection. */
-export function failureIn(value: unknown): string | undefined {
+export function failureIn(value: unknown, depth = 0): string | undefined {
+  if (depth > MAX_DEPTH) return undefined;
   if (value === false || isFailureWord(value)) return JSON.stringify(value);
   if (!isObject(value)) return undefined;
-  if (Array.isArray(value)) return isRecord(value[0]) ? undefined : failureInList(value);
+  if (isError(value)) return value.message;
+  if (Array.isArray(value)) return isRecord(value[0]) ? undefined : failureInList(value, depth + 1);
   discardBody(value);
-  if (isResponse(value)) return failureOfResponse(value);
+  if (isResponse(value)) return value.ok ? undefined : `HTTP status ${value.status}`;
+  if (isRecord(value) && !isMessage(value)) return undefined;
   // A getter may throw, as those of some clients do. That is no sign of a failure.
-  return guarded(() => (isRecord(value) && !isMessage(value) ? undefined : failureInFields(value)));
+  return guarded(() => failureInFields(value) ?? failureInContent(value, depth + 1));
 }
 
 function failureInFields(value: Fields): string | undefined {
   const { status, error } = value;
   const field =
-    ["ok", "healthy"].find((name) => value[name] === false || value[name] === 0) ??
+    ["ok", "healthy", "success"].find((name) => value[name] === false || value[name] === 0) ??
     (isFailureWord(status) ? "status" : ["status", "statusCode"].find((name) => isErrorStatus(value[name])));
   if (field) return `${field}: ${JSON.stringify(value[field])}`;
   if (isError(error) || (isObject(error) && typeof error.message === "string" && error.message !== ""))
@@ -46,28 +51,24 @@ function failureInFields(value: Fields): string | undefined {
   return undefined;
 }
 
-/** As from `Promise.all` or `Promise.allSettled`. */
-function failureInList(list: readonly unknown[]): string | undefined {
-  const reasons = list.slice(0, MAX_ITEMS_READ).map((item) => {
-    if (item === false) return "false";
-    if (isError(item)) return item.message;
-    if (!isObject(item)) return undefined;
-    discardBody(item);
-    if (isResponse(item)) return failureOfResponse(item);
-    if (item.status === "fulfilled" && isObject(item.value)) discardBody(item.value);
-    return item.status === "rejected" && isRejection(item) ? toError(item.reason).message : undefined;
-  });
+/** What a settled promise or a client's reply holds. */
+function failureInContent(value: Fields, depth: number): string | undefined {
+  // A row with a status of "rejected" has other fields too.
+  if (value.status === "rejected" && "reason" in value && Object.keys(value).length === 2)
+    return toError(value.reason).message;
+  if (value.status === "fulfilled") return failureIn(value.value, depth);
+  for (const field of ["body", "data"]) {
+    const reason = failureIn(value[field], depth);
+    if (reason !== undefined) return `${field} with ${reason}`;
+  }
+  return undefined;
+}
+
+/** Every item is read, also behind one that failed, so that each reply's connection is freed. */
+function failureInList(list: readonly unknown[], depth: number): string | undefined {
+  const reasons = list.slice(0, MAX_ITEMS_READ).map((item) => failureIn(item, depth));
   const index = reasons.findIndex((reason) => reason !== undefined);
   return index < 0 ? undefined : `a list whose item ${index} failed: ${reasons[index]}`;
-}
-
-/** A row with a status of "rejected" has other fields too. */
-function isRejection(item: Fields): boolean {
-  return "reason" in item && Object.keys(item).length === 2;
-}
-
-function failureOfResponse({ ok, status }: Response): string | undefined {
-  return ok ? undefined : `HTTP status ${status}`;
 }
 
 function isMessage(value: Fields): boolean {

@@ -1,6 +1,7 @@
 import { isKubelet } from "../support/callers.js";
 import { describeError } from "../support/errors.js";
 import { string } from "../support/options.js";
+import { inOneLine } from "../support/text.js";
 import { CheckSet, type CheckSetSettings } from "./check-set.js";
 import { type Definition, define } from "./definition.js";
 import type { Report } from "./types.js";
@@ -71,7 +72,7 @@ export class Readiness {
 
   pause(reason: string | undefined): void {
     if (reason !== undefined) string(reason, "pause(): the reason");
-    this.#log.info({ reason: reason && describeError(reason) }, "readiness paused");
+    this.#log.info({ reason: reason && inOneLine(describeError(reason)) }, "readiness paused");
     this.#move(PAUSED, Object.assign(new Error(reason || "paused"), { code: "ERR_PAUSED" }));
   }
 

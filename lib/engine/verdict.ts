@@ -1,5 +1,6 @@
-import { guarded, isError, toError } from "../support/errors.js";
+import { isError, toError } from "../support/errors.js";
 import { VERDICT } from "../support/marks.js";
+import { copyOfDetails } from "./details.js";
 import { failureIn } from "./failed-results.js";
 import type { Status } from "./types.js";
 
@@ -9,8 +10,6 @@ export interface Verdict {
   readonly error?: Error;
   readonly details?: unknown;
 }
-
-const MAX_DETAILS_BYTES = 8 * 1024;
 
 export const PASSED: Verdict = { status: "pass" };
 
@@ -32,14 +31,11 @@ export const verdict = {
 };
 
 function marked(plain: Verdict, details: unknown): Verdict {
-  return Object.assign({ [VERDICT]: true }, plain, details !== undefined && { details: copyOf(details) });
-}
-
-function copyOf(details: unknown): unknown {
-  const json = guarded(() => JSON.stringify(details));
-  if (json === undefined) return { note: "the details were left out: they cannot be serialised as JSON" };
-  if (Buffer.byteLength(json) > MAX_DETAILS_BYTES) return { note: "the details were left out: over 8 KiB" };
-  return JSON.parse(json);
+  return Object.assign(
+    { [VERDICT]: true },
+    plain,
+    details !== undefined && { details: copyOfDetails(details) },
+  );
 }
 
 export function failure(thrown: unknown): Verdict {

@@ -50,6 +50,24 @@ export function registerMetrics(
       }
     },
   });
+  new Gauge({
+    name: "kubernetes_healthcheck_endpoint",
+    help: "Whether a health endpoint has this status (1) or another (0).",
+    labelNames: ["type", "status"],
+    registers,
+    // Under node:cluster, it has each status that any worker has.
+    aggregator: "max",
+    collect() {
+      this.reset();
+      for (const handler of handlers) {
+        const { status: present, checks } = handler.snapshot();
+        // Until each check has had a result, a snapshot says "fail" with no cause. That is no outage.
+        if (present === "fail" && checks.every(({ status }) => status !== "fail")) continue;
+        for (const status of ["pass", "warn", "fail"])
+          this.set({ type: handler.name, status }, status === present ? 1 : 0);
+      }
+    },
+  });
   const calls = new Counter({
     name: "kubernetes_healthchecks_total",
     help: "Calls of a health check, by outcome.",

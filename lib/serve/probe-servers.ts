@@ -31,6 +31,8 @@ export class ProbeServers {
   readonly #attached = new Map<Server, () => void>();
   readonly #adopted = new WeakMap<Server, () => void>();
   readonly #pathsWarnedOf = new Set<string>();
+  /** Set while a shutdown is installed: the only ones of our own servers that may keep the process alive. */
+  #keepingAlive: readonly unknown[] | undefined;
   #servicePaths: Set<string> | undefined;
 
   constructor(routes: readonly HealthRoute[], log: Log, drainSignal: AbortSignal) {
@@ -49,6 +51,8 @@ export class ProbeServers {
       listening.catch(() => this.#own.delete(server)),
     );
     noteAddress(server.listen(...address), this.#log);
+    server.on("connection", (socket) => this.#keepsAlive(server) || socket.unref());
+    this.keepAliveOnly(this.#keepingAlive);
     await listening;
     return server;
   }
@@ -83,9 +87,15 @@ export class ProbeServers {
     this.#adopted.delete(server);
   }
 
-  /** Our own servers go on answering, but keep the process alive no longer. */
-  unref(): void {
-    for (const server of this.#own.keys()) server.unref();
+  /**
+   * Our other servers go on answering, but keep the process alive no longer. Otherwise a worker whose consumer has
+   * died would live on, and pass its probes. With `undefined`, they all keep it alive again.
+   */
+  keepAliveOnly(servers: readonly unknown[] | undefined): void {
+    this.#keepingAlive = servers;
+    process.off("beforeExit", this.#explainEnd);
+    if (servers && this.#own.size > 0) process.once("beforeExit", this.#explainEnd);
+    for (const server of this.#own.keys()) server[this.#keepsAlive(server) ? "ref" : "unref"]();
   }
 
   async close(): Promise<void> {
@@ -96,8 +106,21 @@ export class ProbeServers {
       await new Promise((done) => server.close(done).closeAllConnections());
     });
     this.#own.clear();
+    process.off("beforeExit", this.#explainEnd);
     await Promise.all(closing);
   }
+
+  #keepsAlive(server: Server): boolean {
+    return this.#keepingAlive?.includes(server) ?? true;
+  }
+
+  readonly #explainEnd = (): void => {
+    if (this.#drainSignal.aborted || ![...this.#own.keys()].some(({ listening }) => listening)) return;
+    this.#log.warn(
+      {},
+      "the process has nothing left to do, and ends, since the port of health.listen() does not keep it alive; if it only serves probes, give that server to gracefulShutdown",
+    );
+  };
 
   /** Judged at its end, since a Handler further in may yet answer it. */
   readonly #onOther = (req: IncomingMessage, res: ServerResponse): void => {

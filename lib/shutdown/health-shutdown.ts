@@ -30,6 +30,8 @@ export interface ServedHealth {
   /** Serves the probes on a server, until `unadopt`. */
   adopt(server: Server): void;
   unadopt(server: Server): void;
+  /** Of the servers from `health.listen`, only these keep the process alive. `undefined` stands for all. */
+  keepAliveOnly(servers: readonly unknown[] | undefined): void;
   /** Fails readiness, and aborts `drainSignal`. */
   beginDrain(): void;
   rest(): void;
@@ -73,6 +75,7 @@ export class HealthShutdown implements StoppingHealth, Shedder {
       if (isDelayShortened && !this.#installed) this.#health.log.warn({ drainDelayMs, timeoutMs }, message);
     };
     this.#flag = member;
+    this.#health.keepAliveOnly([]);
     servers.observers.add(greet).add(this.#adoptServer);
     this.#owner.seatFlag(member, children);
   }
@@ -160,6 +163,7 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     const member = this.#newMember(way, options);
     this.#installed = member;
     this.#health.log.load();
+    this.#health.keepAliveOnly(given.map(({ server }) => server));
     member.take(given);
     owner.join(member);
     if (way.drainsEveryServer) {
@@ -193,6 +197,7 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     const flag = member.way.drainsEveryServer ? this.#flag : undefined;
     this.#installed = undefined;
     if (flag) this.#flag = undefined;
+    this.#health.keepAliveOnly(this.#flag && []);
     if (!this.#flag) {
       for (const drain of drains) {
         drain.shedFor(this, false);

@@ -66,7 +66,7 @@ export class Member {
       this.health.follow(drain);
       return drain;
     };
-    this.protocolServers.push(...servers.flatMap((follow) => follow(drainHttp) ?? []));
+    this.protocolServers.push(...servers.flatMap(({ follow }) => follow?.(drainHttp) ?? []));
   }
 
   begin(cause: Cause, plan: Plan): void {

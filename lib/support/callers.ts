@@ -1,5 +1,6 @@
 // Tells the requests of a service's callers from those of the machines that only watch it.
 import { maskAndCut } from "./errors.js";
+import { maskPath } from "./mask.js";
 import { sharedOn } from "./process.js";
 
 /** What HTTP/1 and HTTP/2 requests have in common. Express keeps the URL as it came in `originalUrl`. */
@@ -68,5 +69,5 @@ export function isProbe(request: Visit): boolean {
 
 /** Fit for a log: with no query, masked and short. */
 export function loggablePath(request: Visit): string {
-  return maskAndCut(pathOf(request), MAX_PATH_BYTES);
+  return maskAndCut(maskPath(pathOf(request)), MAX_PATH_BYTES);
 }

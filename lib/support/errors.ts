@@ -1,8 +1,9 @@
-import { maskSecrets } from "./mask.js";
-import { cutToBytes, withoutNumbers } from "./text.js";
+import { maskErrorText } from "./mask.js";
+import { cutToBytes, inOneLine, withoutNumbers } from "./text.js";
 
 const UNREADABLE = "an error that cannot be read";
 const SECRET_FIELD = /pass|pwd|secret|token|auth|key/i;
+const FRAME_START = "\n    at ";
 const MAX_NESTED_ERRORS = 20;
 const MAX_TEXT_BYTES = 2048;
 const MAX_STACK_BYTES = 8192;
@@ -27,7 +28,7 @@ export function toError(thrown: unknown): Error {
 
 /** Masks first, since a cut could leave half a secret in a form that is no longer recognised. */
 export function maskAndCut(text: string, maxBytes = MAX_TEXT_BYTES): string {
-  const masked = maskSecrets(text);
+  const masked = maskErrorText(text);
   if (Buffer.byteLength(masked) <= maxBytes) return masked;
   const note = `... (cut at ${maxBytes / 1024} KiB)`;
   return cutToBytes(masked, maxBytes - note.length) + note;
@@ -67,10 +68,10 @@ export class ErrorChanges {
 
 /**
  * A copy that is fit for a log. Fields that hold objects are dropped, since drivers hang their
- * whole configuration, or the AUTH command itself, on an error.
+ * whole configuration, or the AUTH command itself, on an error. No text in it can forge a line.
  */
 export function redactError(thrown: unknown, seen = new Set<unknown>()): Error {
-  const copy = new Error(describeError(thrown));
+  const copy = new Error(inOneLine(describeError(thrown)));
   const hide = (key: string, value: unknown) =>
     Object.defineProperty(copy, key, { value, writable: true, configurable: true });
   const isNew = (nested: unknown) =>
@@ -78,13 +79,13 @@ export function redactError(thrown: unknown, seen = new Set<unknown>()): Error {
   seen.add(thrown);
   try {
     const error = toError(thrown) as AggregateError;
-    hide("name", maskAndCut(error.name));
+    hide("name", inOneLine(maskAndCut(error.name)));
     // pino logs the constructor's name as `type`.
     hide("constructor", error.constructor);
     hide("stack", redactStack(error, copy.message));
     for (const [key, value] of Object.entries(error)) {
       if (Object.hasOwn(copy, key) || SECRET_FIELD.test(key)) continue;
-      if (typeof value === "string") Object.assign(copy, { [key]: maskAndCut(value) });
+      if (typeof value === "string") Object.assign(copy, { [key]: inOneLine(maskAndCut(value)) });
       if (typeof value === "number" || typeof value === "boolean") Object.assign(copy, { [key]: value });
     }
     if (isNew(error.cause)) hide("cause", redactError(error.cause, seen));
@@ -103,9 +104,11 @@ export function redactError(thrown: unknown, seen = new Set<unknown>()): Error {
 /** A stack repeats the message. Cutting the two apart keeps the frames behind a long one. */
 function redactStack({ stack = "", message }: Error, redactedMessage: string): string {
   const start = message ? stack.indexOf(message) : -1;
-  if (start < 0) return maskAndCut(stack, MAX_STACK_BYTES);
+  const redact = (text: string) =>
+    maskAndCut(text, MAX_STACK_BYTES).split(FRAME_START).map(inOneLine).join(FRAME_START);
+  if (start < 0) return redact(stack);
   const [head, frames] = [stack.slice(0, start), stack.slice(start + message.length)];
-  return maskAndCut(head) + redactedMessage + maskAndCut(frames, MAX_STACK_BYTES);
+  return redact(head) + redactedMessage + redact(frames);
 }
 
 /** Runs a user's callback so that neither a throw nor a rejection escapes. */

@@ -35,6 +35,20 @@ const JWT = /(?<![\w-])eyJ[\w-]+(?:\.[\w-]*){2,4}/g;
 // JSON inside a JSON string. The value ends at a quote with as many backslashes as the one that began it.
 const ESCAPED_FIELD = new RegExp(String.raw`(${SECRET_WORD}(\\{1,7})": ?)\2"(?:.*?(?<!\\)\2"|.*)`, "gis");
 
+/** Commands whose short flag holds a secret. The same letter means something else to other commands. */
+const COMMAND_FLAGS = [
+  ["(?:redis|valkey)-cli", "-a +"],
+  ["mysql|mariadb", "-p"],
+  ["mongo|sshpass", "-p ?"],
+  ["curl", "(?:-[a-zA-Z]{0,8}u ?|--user[ =])"],
+].map(([command, flag]) => String.raw`\s${flag}(?<=\b(?:${command}).{0,512})`);
+const COMMAND_SECRET = new RegExp(String.raw`(${COMMAND_FLAGS.join("|")})(?:${QUOTED}|[^\s"']+)`, "g");
+
+// The punctuation at the end belongs to the sentence around the URL.
+const WEB_PATH = /(https?:\/\/[^\s/?#"'<>]*)[/?#]([^\s"<>]*[^\s"'<>.,:;)\]/])/gi;
+// Words and small numbers, such as "getUser", "v2" or "report-2026.pdf". Anything else may be a token.
+const PLAIN_SEGMENT = /^(?:[._-]|v?\d{1,5}(?![\da-z])|[A-Z]?[a-z]{1,15}(?![\da-z])){0,12}$/;
+
 const URL_AFTER_SCHEME = /(https?)?:\/\/\S*?(?=(?:https?)?:\/\/|\s|$)/gi;
 const USER_THEN_COLON = /^[^:/[]*:/;
 const PORT_THEN_PATH = /^\d+[/?#]/;
@@ -44,10 +58,21 @@ const LONE_TOKEN = /^[^:/?#@]+(?=:?@[^@]*$|:x-oauth-basic@)/;
 export function maskSecrets(text: string): string {
   return text
     .replace(URL_AFTER_SCHEME, maskUrl)
+    .replace(COMMAND_SECRET, `$1${MASK}`)
     .replace(JWT, MASK)
     .replace(ESCAPED_FIELD, `$1${MASK}`)
     .replace(VARIABLE, `$1${MASK}`)
     .replace(ANY_SECRET, (_match, ...groups) => `${groups.find((lead) => lead !== undefined)}${MASK}`);
+}
+
+/** Hides the path and the query of each web URL too. A webhook's path is its token, and a key can have any name. */
+export function maskErrorText(text: string): string {
+  return maskSecrets(text).replace(WEB_PATH, `$1/${MASK}`);
+}
+
+/** Keeps enough of a request's path to tell its route. */
+export function maskPath(path: string): string {
+  return path.replace(/[^/]+/g, (segment) => (PLAIN_SEGMENT.test(segment) ? segment : MASK));
 }
 
 function maskUrl(url: string, webScheme: string | undefined): string {

@@ -3,6 +3,9 @@ import { maskSecrets } from "./mask.js";
 /** Returns the value in its clean form, or throws an error that names it by `label`. */
 export type Rule<T> = (value: unknown, label: string) => T;
 
+/** A number of milliseconds, which may be decimal text, as a variable of the environment is. */
+export type Milliseconds = number | string | undefined;
+
 type Parsed<Rules> = { [Key in keyof Rules]: Rules[Key] extends Rule<infer T> ? T : never };
 
 // Node fires a longer timer after 1 ms.

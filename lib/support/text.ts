@@ -16,6 +16,13 @@ export function withoutControls(text: string): string {
   return text.replace(/[^\P{Cc}\n\t]/gu, "");
 }
 
+/** Writes each line break and control character as its escape. */
+export function inOneLine(text: string): string {
+  return text.replace(/[\p{Cc}\u2028\u2029]/gu, (char) =>
+    char === "\n" ? "\\n" : `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
 /** A text with its counts, times, addresses and hexadecimal ids made alike. */
 export function withoutNumbers(text: string): string {
   return text.replace(/\b[\da-f]{4,}\b|\d+/gi, "0").replace(/0([.,]0)+/g, "0");

@@ -56,11 +56,22 @@ describe("details", () => {
     ["a bigint", { count: 1n }, /cannot be serialised/],
     ["a function", () => {}, /cannot be serialised/],
     ["over 8 KiB", { text: "é".repeat(4100) }, /over 8 KiB/],
+    ["a long list with no items", Array(2 ** 30), /over 8 KiB/],
   ])("with %s are replaced by a note", async (_name, details, note) => {
     expect(await resultOf(verdict.pass(details))).toMatchObject({
       status: "pass",
       details: { note: expect.stringMatching(note) },
     });
+  });
+
+  test("that hold 50 MB are dropped before they are serialised, and those that just fit are kept", async () => {
+    const toJSON = vi.fn();
+    const large = Object.assign(Buffer.alloc(50 * 2 ** 20), { toJSON });
+    for (const details of [large, { dump: [large] }])
+      expect((await resultOf(verdict.pass(details))).details.note).toMatch(/over 8 KiB/);
+    expect(toJSON).not.toHaveBeenCalled();
+    for (const details of [Array(4095).fill(0), "x".repeat(8190), { bytes: Buffer.alloc(4000) }])
+      expect((await resultOf(verdict.pass(details))).details).toEqual(JSON.parse(JSON.stringify(details)));
   });
 
   test("are masked by key and by text in a reply, and whole in a report", async () => {
@@ -118,6 +129,21 @@ describe("a result that says that it failed", () => {
     [{ data: null, error: { message: "no such table" } }, "error: no such table"],
     [{ error: new Error("refused") }, "error: refused"],
     [{ cache: { status: "up" }, db: { status: "down" } }, 'db.status: "down"'],
+    [{ success: false }, "success: false"],
+    [{ status: "NOT_SERVING" }, 'status: "NOT_SERVING"'],
+    [{ statusCode: 200, body: { status: "red" } }, 'body with status: "red"'],
+    [{ status: 200, data: { ok: false } }, "data with ok: false"],
+    [[true, { status: "down" }], 'a list whose item 1 failed: status: "down"'],
+    [[{ status: "failed" }], 'a list whose item 0 failed: status: "failed"'],
+    [[[new Error("READONLY"), null]], "a list whose item 0 failed: a list whose item 0 failed: READONLY"],
+    [
+      [{ status: "fulfilled", value: new Response("", { status: 503 }) }],
+      "a list whose item 0 failed: HTTP status 503",
+    ],
+    [
+      [{ status: "fulfilled", value: { statusCode: 200, body: { status: "red" } } }],
+      'a list whose item 0 failed: body with status: "red"',
+    ],
     [[true, false], "a list whose item 1 failed: false"],
     [[new Error("refused")], "a list whose item 0 failed: refused"],
     [[new Response("", { status: 502 })], "a list whose item 0 failed: HTTP status 502"],
@@ -141,11 +167,21 @@ describe("a result that says that it failed", () => {
     [{ job: { status: "failed" }, count: 1 }],
     [{ job: { id: 7, status: "failed" } }],
     [{ rows: [{ status: "failed" }], rowCount: 1 }],
-    [[{ status: "failed" }, { status: "rejected", reason: "fraud", amount: 3 }]],
+    [[{ status: "rejected", reason: "fraud", amount: 3 }]],
+    [[[null, "PONG"]]],
+    [[[{ id: 7, status: "failed" }], [{ name: "id" }]]],
+    [{ data: [{ id: 7, status: "failed" }], error: null }],
+    [{ id: 7, body: "error" }],
+    [[[[[false]]]]],
     [[{ id: 1 }, false]],
     [[...Array(100).fill(true), false]],
   ])("%j passes", async (value) => {
     expect((await resultOf(value)).status).toBe("pass");
+  });
+
+  test("so does one that holds itself", async () => {
+    const reply = {};
+    expect((await resultOf(Object.assign(reply, { body: [reply], data: reply }))).status).toBe("pass");
   });
 
   test("so does one whose getter throws", async () => {

@@ -17,7 +17,7 @@ test("takes a defaultZone as typed, with HTTPS and basic auth that is never logg
   expect(working.requests[0].headers.authorization).toBe(`Basic ${btoa("admin:hunter2,:")}`);
   working.close();
   const { err } = await until(() => client.lines.find(({ level }) => level === "warn"));
-  expect(err.message).toContain(`${broken.url}: HTTP status 401`);
+  expect(err.message).toContain(`${new URL(broken.url).origin}/***/: HTTP status 401`);
   expect(JSON.stringify(client.lines)).not.toMatch(/hunter2|admin/);
 });
 

@@ -44,7 +44,7 @@ test.each([
   [
     (res) =>
       res.writeHead(302, { location: "https://u:hunter2@sso/login;jsessionid=hunter2?t=hunter2" }).end(),
-    /302: a redirect to https:\/\/sso\/login, which is not followed/,
+    /302: a redirect to https:\/\/sso\/\*{3}, which is not followed/,
   ],
 ])("an error says what the server said: %#", async (reply, message) => {
   const fake = await fakeEureka();

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { ORM_RECIPES } from "../support/databases.js";
 import { recipe } from "../support/docs.js";
 import { freePort, fromRoot, get, sleep, statusOf, until } from "../support/index.js";
 import { launch } from "../support/processes.js";
@@ -19,6 +20,15 @@ const CALL_MS = 1000;
 
 // Each `held` is what the check has taken from the driver and not given back, and each `fill` fills the pool.
 const DATABASES = [
+  ...ORM_RECIPES.map(({ name, code, init, url, slowQuery, query, held }) => ({
+    name,
+    code,
+    init,
+    url,
+    probe: `const held = ${held}; const fill = () => db.${query}("${slowQuery}");`,
+    // With no connect time-out, a connect that never ends lasts until the check gives it up.
+    slackMs: name.startsWith("TypeORM") ? 8000 : 0,
+  })),
   {
     name: "PostgreSQL",
     init: initPostgres,
@@ -55,7 +65,7 @@ const DATABASES = [
   },
 ];
 
-async function startService({ name, url, probe }, dbPort) {
+async function startService({ name, code, url, probe }, dbPort) {
   const source = `import { createServer } from "node:http";
     import { createHealth } from "kube-healthz";
     import pino from "pino";
@@ -65,7 +75,7 @@ async function startService({ name, url, probe }, dbPort) {
       if (req.url === "/fill" && typeof fill === "function") await Promise.all(Array.from({ length: ${POOLED} }, fill));
       res.end(String(held()));
     }));
-    ${recipe("docs/databases.md", name)}
+    ${code ?? recipe("docs/databases.md", name)}
     ${probe}
     server.listen(0, "127.0.0.1", () => console.log("port", server.address().port + "."));`;
   const env = { DATABASE_URL: url.replace("ADDRESS", `127.0.0.1:${dbPort}`) };
@@ -130,7 +140,7 @@ test.concurrent.for(DATABASES)(
     };
     const msUntilBack = async ({ port }) => {
       const returnedAt = performance.now();
-      await passes(port, 5000 + POOLED * CALL_MS);
+      await passes(port, 5000 + POOLED * CALL_MS + (kind.slackMs ?? 0));
       return Math.round(performance.now() - returnedAt);
     };
 

@@ -3,27 +3,20 @@ import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { Handler } from "kube-healthz";
 import { mongoCheck, mysqlCheck, postgresCheck, redisCheck } from "kube-healthz/checks";
 import mysql from "mysql2/promise";
 import pg from "pg";
 import { describe, expect, test } from "vitest";
 import { useApps } from "../support/apps.js";
 import { outcome } from "../support/checks.js";
+import { database } from "../support/databases.js";
 import { recipe } from "../support/docs.js";
 import { freePort, get, sleep, statusOf, times, until } from "../support/index.js";
 import { launch } from "../support/processes.js";
-import {
-  failover,
-  initMariaDb,
-  initMongo,
-  initPostgres,
-  scratchFolder,
-  startRedis,
-} from "../support/real-servers.js";
-import { relay, repeatCalls } from "../support/rollout.js";
+import { initMariaDb, initMongo, initPostgres, scratchFolder, startRedis } from "../support/real-servers.js";
+import { relay } from "../support/rollout.js";
 
-const apps = useApps();
+const apps = useApps("kysely@0.28");
 const load = (name) => (/\d$/.test(name) ? apps.require(name) : createRequire(import.meta.url)(name));
 const MONGO_DRIVERS = ["mongodb4", "mongodb5", "mongodb6", "mongodb"];
 const LATE_MS = 38_000;
@@ -42,25 +35,6 @@ async function expectToPassWithin15s(checks) {
 async function keepProbing(checks, ms) {
   for (const endAt = performance.now() + ms; performance.now() < endAt; await sleep(200))
     expect(await all(checks)).not.toContain("pass");
-}
-
-/** A server on a port of its own, which `start` starts, behind a relay that can fall silent. */
-async function database(init, { onTestFinished }) {
-  const [folder, port] = [scratchFolder(), await freePort()];
-  const [begin, relay] = [init(folder.path), failover(port)];
-  await once(relay.server.listen(0, "127.0.0.1"), "listening");
-  const state = { port, relay, relayPort: relay.server.address().port, running: undefined };
-  const stop = () => state.running?.stop(init === initPostgres ? "SIGINT" : "SIGKILL");
-  onTestFinished(async () => {
-    relay.server.close();
-    for (const socket of relay.sockets) socket.destroy();
-    await stop();
-    folder.remove();
-  });
-  return Object.assign(state, {
-    stop,
-    start: async (...args) => Object.assign(state, { running: await begin(port, ...args) }),
-  });
 }
 
 /** Runs a recipe in the project, as a service on `port`. */
@@ -98,8 +72,6 @@ describe.concurrent("SQL", () => {
       init: initPostgres,
       createPool: (port, max, more) =>
         new pg.Pool({ host: "127.0.0.1", port, user: "app", database: "postgres", max, ...more }),
-      slowQuery: "select pg_sleep(0.25)",
-      turnsAway: { connectionTimeoutMillis: 400 },
       checkOf: postgresCheck,
       take: (pool) => pool.connect(),
       discard: (client) => client.release(true),
@@ -109,8 +81,6 @@ describe.concurrent("SQL", () => {
       init: initMariaDb,
       createPool: (port, connectionLimit, more) =>
         mysql.createPool({ host: "127.0.0.1", port, connectTimeout: 0, connectionLimit, ...more }),
-      slowQuery: "select sleep(0.25)",
-      turnsAway: { queueLimit: 5 },
       checkOf: mysqlCheck,
       take: (pool) => pool.getConnection(),
       discard: (client) => client.destroy(),
@@ -128,42 +98,6 @@ describe.concurrent("SQL", () => {
       expect(db.relay.sockets.size).toBe(2);
       db.relay.recover();
       await expectToPassWithin15s(checks);
-      await pool.end().catch(() => {});
-    },
-  );
-
-  const statusOfCheck = async (check) =>
-    (await new Handler({ logger: false, checks: { check } }).run()).status;
-
-  test.for(POOLS.flatMap((driver) => [{}, driver.turnsAway].map((options) => ({ ...driver, options }))))(
-    "$name, with 70 callers on a pool of 10 and $options, is degraded until its server falls silent",
-    async ({ init, createPool, checkOf, slowQuery, options }, context) => {
-      const db = await (await database(init, context)).start();
-      const pool = createPool(db.relayPort, 10, options);
-      const check = checkOf(pool);
-      const load = repeatCalls(() => ({ call: () => pool.query(slowQuery).then(() => "done") }), {
-        clients: 70,
-        maxMs: 60_000,
-      });
-      await until(() => load.tally.served > 40, 30_000);
-      const statuses = [];
-      while (statuses.length < 6) statuses.push(await sleep(500).then(() => statusOfCheck(check)));
-      expect([statuses.includes("warn"), statuses.includes("fail")]).toEqual([true, false]);
-      db.relay.silence();
-      await sleep(500).then(() => statusOfCheck(check));
-      expect(await statusOfCheck(check)).toBe("fail");
-      void load.stop();
-    },
-  );
-
-  test.for(POOLS)(
-    "$name, with all its clients leaked, fails",
-    async ({ init, createPool, checkOf, take, discard }, context) => {
-      const db = await (await database(init, context)).start();
-      const pool = createPool(db.port, 2);
-      const leaked = await Promise.all(times(2, () => take(pool)));
-      expect(await statusOfCheck(checkOf(pool))).toBe("fail");
-      leaked.forEach(discard);
       await pool.end().catch(() => {});
     },
   );
@@ -212,7 +146,7 @@ describe.concurrent("SQL", () => {
           "schema.prisma",
         ),
       imports: 'import client from "@prisma/client"; const { PrismaClient } = client;',
-      queries: "prisma.$executeRaw`select pg_sleep(0.5)`.then(() => prisma.$queryRaw`select 1 as one`)",
+      queries: "db.$executeRaw`select pg_sleep(0.5)`.then(() => db.$queryRaw`select 1 as one`)",
     },
     {
       name: "Drizzle",
@@ -220,6 +154,13 @@ describe.concurrent("SQL", () => {
       imports: "",
       queries:
         'db.execute("select pg_sleep(0.5)").then(() => db.execute("select 1 as one")).then(({ rows }) => rows)',
+    },
+    {
+      name: "Kysely",
+      prepare: () => {},
+      imports: 'import { sql } from "kysely";',
+      queries:
+        "sql`select pg_sleep(0.5)`.execute(db).then(() => sql`select 1 as one`.execute(db)).then(({ rows }) => rows)",
     },
   ];
 
@@ -229,16 +170,19 @@ describe.concurrent("SQL", () => {
       prepare();
       const db = await (await database(initPostgres, context)).start();
       const code = `import { createServer } from "node:http";
-      import { postgresCheck } from "kube-healthz/checks";
-      import pg from "pg";
       ${imports}
-      const pool = new pg.Pool({ connectionString: "postgres://app@127.0.0.1:${db.port}/postgres" });
       const server = health.attach(createServer(async (_req, res) => {
         process.kill(process.pid);
         res.end(JSON.stringify(await ${queries}));
       })).listen(port, host);
+      ${recipe("docs/databases.md", "PostgreSQL").replace("onClose: [", name === "Prisma" ? "$&() => db.$disconnect(), " : "$&")}
       ${recipe("docs/databases.md", name, "js")}`;
-      const service = await runRecipe(`with-${name}`, code, {}, context);
+      const service = await runRecipe(
+        `with-${name}`,
+        code,
+        { DATABASE_URL: `postgres://app@127.0.0.1:${db.port}/postgres` },
+        context,
+      );
       expect(await service.isReady(30_000)).toBe(true);
       await db.stop();
       expect(await statusOf(service.port, "/readyz")).toBe(500);
@@ -475,23 +419,30 @@ describe.concurrent("Redis", () => {
     await queue.close();
   });
 
-  test("the recipe for BullMQ finishes the job that it has, and takes no other", async (context) => {
-    const db = await (await database(() => startRedis, context)).start();
-    const queue = new (apps.require("bullmq").Queue)("mail", {
-      connection: { host: "127.0.0.1", port: db.port },
-    });
-    await queue.addBulk(times(3, () => ({ name: "send", data: {} })));
-    const code = `import { Redis } from "ioredis5";
-      const redis = new Redis(${db.port}, host, { maxRetriesPerRequest: null });
-      const runJob = () => new Promise((done) => health.drainSignal.addEventListener("abort", () => setTimeout(done, 500)));
-      ${recipe("docs/shutdown.md", "A BullMQ worker", "js")}`;
-    const service = await runRecipe("with-bullmq", code, {}, context);
-    await until(() => queue.getActiveCount(), 30_000);
-    expect([
-      await service.isReady(15_000),
-      await service.stop("SIGTERM"),
-      await queue.getJobCounts(),
-    ]).toMatchObject([true, 0, { completed: 1, waiting: 2, active: 0, failed: 0 }]);
-    await queue.close();
-  });
+  test.for(["ioredis5", "ioredis", "redis4", "redis"])(
+    "with writable, %s fails on a primary that was demoted, and finds the new one",
+    async (driver, context) => {
+      const [old, next] = await Promise.all(
+        times(2, async () => (await database(() => startRedis, context)).start()),
+      );
+      let primary = old;
+      const front = relay(() => primary.port).listen(0, "127.0.0.1");
+      await once(front, "listening");
+      const url = `redis://127.0.0.1:${front.address().port}`;
+      const isIoredis = driver.startsWith("ioredis");
+      const client = isIoredis ? new (load(driver).Redis)(url) : load(driver).createClient({ url });
+      client.on("error", () => {});
+      if (!isIoredis) await client.connect();
+      context.onTestFinished(() => void [(client.destroy ?? client.disconnect).call(client), front.close()]);
+      const [plain, writable] = [redisCheck(client), redisCheck(client, { writable: true })];
+      await expectToPassWithin15s([writable]);
+      primary = next;
+      execFileSync("redis-cli", ["-p", `${old.port}`, "replicaof", "127.0.0.1", `${next.port}`]);
+      expect([await outcome(plain), await outcome(writable)]).toEqual([
+        "pass",
+        expect.stringMatching(/^READONLY/),
+      ]);
+      await expectToPassWithin15s([writable]);
+    },
+  );
 });

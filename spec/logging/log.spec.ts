@@ -1,4 +1,4 @@
-import { Handler } from "kube-healthz";
+import { Handler, verdict } from "kube-healthz";
 import { describe, expect, test, vi } from "vitest";
 import { fail, get, recordLogs, script, serve } from "../support/index.js";
 
@@ -31,6 +31,23 @@ test("one line and one event for each change", async () => {
   check.mockReturnValueOnce(false);
   await handler.off("change", listener).run();
   expect(listener).toHaveBeenCalledTimes(3);
+});
+
+test("a warning and an optional check are logged as degraded, and only a failure as failed", async () => {
+  const { logger, lines } = recordLogs();
+  const db = vi.fn();
+  const handler = new Handler({ logger, checks: { db, mail: { check: fail(), optional: true } } });
+  for (const result of [verdict.warn("lags"), verdict.warn("busy"), false, verdict.warn("lags")]) {
+    db.mockReturnValueOnce(result);
+    await handler.run();
+  }
+  expect(lines.map(({ check, msg }) => `${check}: ${msg}`)).toEqual([
+    "db: health check degraded",
+    "mail: health check degraded",
+    "db: health check is still degraded, now with another error",
+    "db: health check failed",
+    "db: health check degraded",
+  ]);
 });
 
 test("a listener or a logger that throws or rejects stops nothing", async () => {
@@ -83,7 +100,7 @@ describe("passwords", () => {
     ["amqp://app:hunter2@hunter2/hunter2#:?@mq", "amqp://app:***@mq"],
     ["mysql://app:12/hunter2@db", "mysql://app:***@db"],
     ["pg://app@server:hunter2@[::1]:5432", "pg://app@server:***@[::1]:5432"],
-    ["HTTP://a:hunter2@one/,https://b:hunter2@two/", "HTTP://a:***@one/,https://b:***@two/"],
+    ["HTTP://a:hunter2@one/,https://b:hunter2@two/", "HTTP://a:***@one/***/"],
     ["pg://db/x?user=app&Password=hunter2&ssl=1", "pg://db/x?user=app&Password=***&ssl=1"],
     ["host=db password='hunter2 hunter2' user=app", "host=db password=*** user=app"],
     ["password='it\\'s hunter2' user=app", "password=*** user=app"],
@@ -91,10 +108,10 @@ describe("passwords", () => {
     ["Password=hunter2&hunter2;Pooling=1", "Password=***;Pooling=1"],
     ["Server=db; Pwd=hunter2 hunter2;Pooling=1", "Server=db; Pwd=***;Pooling=1"],
     ["Driver=x;PWD={hunter2;hunter2};A=1", "Driver=x;PWD=***;A=1"],
-    ["GET https://api/?api_key=hunter2&page=2 failed", "GET https://api/?api_key=***&page=2 failed"],
+    ["GET https://api/?api_key=hunter2&page=2 failed", "GET https://api/*** failed"],
     ["/x?a=1&token=hunter2&b=2&X-Amz-Signature=hunter2&c=3", "/x?a=1&token=***&b=2&X-Amz-Signature=***&c=3"],
     ["/x?key=hunter2&monkey=1", "/x?key=***&monkey=1"],
-    ["https://hunter2@host/a@b", "https://***@host/a@b"],
+    ["https://hunter2@host/a@b", "https://***@host/***"],
     ["git+https://hunter2:x-oauth-basic@host/", "git+https://***:x-oauth-basic@host/"],
     ["sent Authorization: Bearer hunter2 and got 401", "sent Authorization: Bearer *** and got 401"],
     ['{"authorization":"Basic hunter2","a":1}', '{"authorization":"Basic ***","a":1}'],
@@ -109,16 +126,25 @@ describe("passwords", () => {
       JSON.stringify(JSON.stringify({ password: 'a"hunter2', user: "app" })),
       '"{\\"password\\":***,\\"user\\":\\"app\\"}"',
     ],
+    ["Command failed: redis-cli -h db -a hunter2 ping", "Command failed: redis-cli -h db -a *** ping"],
+    ["mysqladmin -uapp -phunter2 -P3306 ping", "mysqladmin -uapp -p*** -P3306 ping"],
+    ["mariadb -p'hunter2 hunter2' app", "mariadb -p*** app"],
+    ["curl -u a:hunter2 api", "curl -u *** api"],
+    ["curl -fsu 'a:hunter2' api", "curl -fsu *** api"],
+    ["curl --user a:hunter2 api", "curl --user *** api"],
+    ["request to https://hooks:8443/T0/hunter2, failed", "request to https://hooks:8443/***, failed"],
+    ["GET http://weather?appid=hunter2: 401", "GET http://weather/***: 401"],
     ["DB_PASSWORD=hunter2 is wrong", "DB_PASSWORD=*** is wrong"],
   ])("%s is masked", async (message, masked) => {
     const { reply, lines } = await failWith(new Error(message));
     expect(reply).toBe(`internal server error: ${masked}\n`);
-    expect(lines[0].err.message).toBe(masked);
+    expect(lines[0].err.message).toBe(masked.replace("\n", "\\n"));
     expect(JSON.stringify(lines)).not.toContain("hunter2");
   });
 
   test.each([
-    "http://api:8080/users/a@b.c",
+    "http://api:8080/ refused, and so did https://api.",
+    "ls -a /data; mkdir -p /data; mysql -P3306 -p",
     "file:///app/node_modules/@scope/x.js:1:2",
     "pg://app@db:5432, mail a@b.c",
     "invalid token: expired",
@@ -160,6 +186,9 @@ describe("passwords", () => {
     "x-",
     "bearer ",
     "eyJ",
+    " -p",
+    "curl -u ",
+    "http://a/.",
     "eyJa.",
     "-eyJa",
     "--a",

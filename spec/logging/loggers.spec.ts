@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, existsSync, openSync } from "node:fs";
 import { join } from "node:path";
-import { Writable } from "node:stream";
+import { PassThrough, Writable } from "node:stream";
 import { build } from "esbuild";
 import { Handler } from "kube-healthz";
 import { expect, onTestFinished, test } from "vitest";
@@ -16,8 +16,7 @@ async function probeWithOutput(stdout, prepare = (_child) => {}) {
   const source = `import { createHealth } from "kube-healthz";
     let calls = 0;
     const health = createHealth({ readiness: { db: () => calls++ % 2 === 0 || new Error("x".repeat(2000)) } });
-    health.gracefulShutdown([]);
-    await health.listen(${port}, "127.0.0.1");`;
+    health.gracefulShutdown(await health.listen(${port}, "127.0.0.1"));`;
   const child = spawn(process.execPath, ["--input-type=module", "-e", source], {
     cwd: fromRoot(""),
     stdio: ["ignore", stdout, "inherit"],
@@ -66,6 +65,18 @@ test.each([
   await new Handler({ logger: logger.child({}), checks: { db: fail("pg://u:hunter2@db is down") } }).run();
   expect(await until(() => written)).toMatch(line);
   expect(written).not.toMatch(/hunter2|object Object/);
+});
+
+test("an error's text forges no line through winston, in its message, its stack or its fields", async () => {
+  const stream = new PassThrough({ encoding: "utf8" });
+  const format = winston.format.printf(({ message, err }) => [message, err.code, err.stack].join(" "));
+  const logger = winston.createLogger({ format, transports: [new winston.transports.Stream({ stream })] });
+  const forged = "down\r\ninfo: forged\u2028\u001b[2J";
+  const error = Object.assign(new Error(forged), { code: forged, name: forged });
+  await new Handler({ logger, checks: { db: () => error } }).run();
+  const [first, ...frames] = (await until(() => stream.read())).trimEnd().split("\n");
+  expect(first).toMatch(/^health check failed: db: down\\u000d\\ninfo: forged[^\p{Cc}\u2028]*$/u);
+  expect(frames.filter((line) => !line.startsWith("    at "))).toEqual([]);
 });
 
 test.each(["esm", "cjs"])("the default logger works in an esbuild bundle (%s)", async (format) => {

@@ -10,7 +10,9 @@ function metered(checks) {
   const handler = new Handler({ logger: false, name: "readyz", checks });
   registerMetrics(handler, { registry });
   const scrape = async () =>
-    (await registry.metrics()).split("\n").filter((line) => /^kubernetes(?!.*_(bucket|sum)\{)/.test(line));
+    (await registry.metrics())
+      .split("\n")
+      .filter((line) => /^kubernetes(?!.*_(bucket|sum|endpoint)\{)/.test(line));
   return { handler, registry, scrape };
 }
 
@@ -30,6 +32,19 @@ test("probes feed the series, whose labels never come from a request, and a scra
     'kubernetes_healthcheck_duration_seconds_count{name="db",type="readyz"} 3',
   ]);
   expect(db).toHaveBeenCalledTimes(3);
+});
+
+test("one series gives the endpoint's status, from the time that it has one", async () => {
+  const db = vi.fn();
+  const { handler, registry } = metered({ db, mail: { check: fail(), optional: true } });
+  const statuses = async () =>
+    (await registry.metrics()).match(/(?<=^kubernetes_healthcheck_endpoint\{type="readyz",status=).*/gm);
+  expect(await statuses()).toBeNull();
+  await handler.run();
+  expect(await statuses()).toEqual(['"pass"} 0', '"warn"} 1', '"fail"} 0']);
+  db.mockReturnValue(false);
+  await handler.run();
+  expect(await statuses()).toEqual(['"pass"} 0', '"warn"} 0', '"fail"} 1']);
 });
 
 test("durations are in seconds", async () => {

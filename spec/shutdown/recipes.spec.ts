@@ -115,7 +115,8 @@ test("a worker takes no job once the drain begins, and finishes the one it has",
         if (id === 2) { process.kill(process.pid); await sleep(500); }
         console.log("job ended", id);
       }
-      ${printed("A worker")}`),
+      const handle = runJob;
+      ${recipe("docs/consumers.md", "A loop of your own", "js")}`),
   ]);
   expect([await program.exited, program.output.match(/job .*/g).slice(4)]).toEqual([
     0,

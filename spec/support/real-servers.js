@@ -1,6 +1,6 @@
 // Real servers on loopback. Each function resolves, once its server answers, to the running program.
 import { execFileSync } from "node:child_process";
-import { chownSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, chownSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import net from "node:net";
 import { homedir, tmpdir, userInfo } from "node:os";
 import { join } from "node:path";
@@ -8,7 +8,9 @@ import { launch } from "./processes.js";
 
 const DEBIAN_POSTGRES = "/usr/lib/postgresql";
 
-const CONDA_TOOLS = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "kube-healthz/tools/bin");
+/** Where `.ci/run` puts what Debian does not have. */
+export const CACHE = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "kube-healthz");
+const CONDA_TOOLS = join(CACHE, "tools/bin");
 
 /** Finds the programs that `.ci/run` installs, as well as those on the PATH. */
 export const withTools = { env: { PATH: `${process.env.PATH}:/usr/sbin:${CONDA_TOOLS}` } };
@@ -133,4 +135,28 @@ ${backendPorts.map((backend, index) => `  server s${index} 127.0.0.1:${backend} 
 `,
   );
   return launch("haproxy", ["-db", "-f", file], withTools);
+}
+
+/** In transaction mode, with `poolSize` connections to the database. */
+export function startPgBouncer(port, databasePort, poolSize) {
+  const folder = scratchFolder();
+  const file = join(folder.path, "pgbouncer.ini");
+  chmodSync(folder.path, 0o755);
+  writeFileSync(
+    file,
+    `[databases]
+postgres = host=127.0.0.1 port=${databasePort} user=app
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = ${port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = ${poolSize}
+max_client_conn = 500
+`,
+  );
+  // It refuses to run as root.
+  const user = process.getuid() === 0 ? ["--user=postgres"] : [];
+  return started(launch("pgbouncer", [...user, file], withTools), /process up/).finally(folder.remove);
 }
