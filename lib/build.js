@@ -1,5 +1,5 @@
 // Bundles each entry point into dist/, as ESM and as CommonJS. One file loads several times faster than fifty.
-import { rmSync, writeFileSync } from "node:fs";
+import { cpSync, rmSync, writeFileSync } from "node:fs";
 import { buildSync } from "esbuild";
 
 const FOLDERS = ["checks", "eureka", "grpc", "prober", "prometheus", "watchdog"];
@@ -42,10 +42,17 @@ const formats = {
 for (const [format, settings] of Object.entries(formats)) {
   const options = { ...common, ...settings, format, outbase: "lib", outdir: `dist/${format}` };
   buildSync({ ...options, entryPoints });
-  // The flag uses the main bundle, so that its handlers are of the same classes.
-  buildSync({ ...options, entryPoints: ["lib/register.ts"], external: ["./index.js"] });
+  // The preloads use the main bundle, so that their handlers are of the same classes.
+  buildSync({ ...options, entryPoints: ["lib/register.ts", "lib/drain.ts"], external: ["./index.js"] });
 }
-writeFileSync("dist/cjs/package.json", JSON.stringify({ type: "commonjs", sideEffects: ["./register.js"] }));
+writeFileSync(
+  "dist/cjs/package.json",
+  JSON.stringify({ type: "commonjs", sideEffects: ["./register.js", "./drain.js"] }),
+);
+
+// A fleet's two files go into a ConfigMap, and need no other.
+buildSync({ ...common, entryPoints: ["lib/fleet.ts"], format: "cjs", outfile: "dist/fleet/drain.cjs" });
+cpSync("lib/flag/guard.cjs", "dist/fleet/guard.cjs");
 
 buildSync({
   ...common,

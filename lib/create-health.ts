@@ -1,24 +1,26 @@
-import { CheckSet, type CheckSetSettings } from "./engine/check-set.js";
+import type { Role } from "./engine/check-set.js";
 import { checksRule } from "./engine/definition.js";
 import { isBuiltIn, Readiness, refuseBuiltIn } from "./engine/readiness.js";
 import { AS_FLAG, type FlagSettings } from "./flag/types.js";
-import { Handler, sharedRules } from "./handler.js";
+import { endpointOf, Handler, sharedRules } from "./handler.js";
 import type { Health, HealthOptions } from "./health-types.js";
-import { Endpoint } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
 import { nodeMiddleware } from "./serve/node-adapter.js";
-import { pathsInUse, pathsRule, routesFor } from "./serve/paths.js";
+import { DEFAULT_PATHS, pathsInUse, pathsRule, routesFor } from "./serve/paths.js";
 import { ProbeServers } from "./serve/probe-servers.js";
 import { HealthShutdown } from "./shutdown/health-shutdown.js";
 import { type Environment, readEnvironment, VARIABLES } from "./support/environment.js";
 import { describeError } from "./support/errors.js";
 import { Log } from "./support/log.js";
+import { plainLogger } from "./support/loggers.js";
 import { optional, rule, shape } from "./support/options.js";
 import { registrationsOf, sharedOn } from "./support/process.js";
 import { type TerminationLog, terminationLogAt } from "./support/termination-log.js";
 
 const GROUPS = ["liveness", "startup", "readiness"] as const;
 const NO_ENVIRONMENT: Environment = { paths: {}, unknownNames: [] };
+
+const NO_PATHS = { liveness: [], readiness: [], startup: [] };
 
 const fileOrFalse = rule<string | false>(
   "the path of a file, or false",
@@ -46,29 +48,28 @@ export function createHealth(options?: HealthOptions): Health {
   const given = optionsRule(options, "createHealth options");
   const flag = (options as { [AS_FLAG]?: FlagSettings } | undefined)?.[AS_FLAG];
   const environment = flag?.readsEnvironment === false ? NO_ENVIRONMENT : readEnvironment();
-  const paths = pathsInUse(given.paths, environment);
+  const paths = pathsInUse(given.paths, environment, flag?.onlyDrains ? NO_PATHS : DEFAULT_PATHS);
   for (const name of given.readiness.keys()) refuseBuiltIn(name, "createHealth options.readiness");
 
   // `NODE_OPTIONS` also reaches npm and build steps, so the flag loads no logger until it has something to say.
-  const log = new Log(given.logger, flag !== undefined);
-  const isInPod = environment.platform === "Kubernetes" || environment.platform === "Knative";
-  const terminationPath = given.terminationLog ?? (isInPod && "/dev/termination-log");
+  const log = new Log(flag?.onlyDrains ? plainLogger() : given.logger, flag !== undefined);
+  const terminationPath = given.terminationLog ?? (environment.isInPod ? "/dev/termination-log" : false);
   const terminationLog = terminationPath ? terminationLogAt(terminationPath) : undefined;
   const draining = new AbortController();
   // Each of a service's workers may listen, so many listeners are no sign of a leak.
   process.getBuiltinModule("node:events").setMaxListeners(Number.MAX_SAFE_INTEGER, draining.signal);
 
-  const { readiness, endpoints } = endpointsFor(given, log, () =>
+  const { handlers, endpoints, readiness } = handlersFor(given, log, () =>
     draining.signal.aborted ? undefined : terminationLog,
   );
   const routes = routesFor(paths, endpoints, isBuiltIn);
   const probeServers = new ProbeServers(routes, log, draining.signal);
-  const rest = () => {
+  const stopInBackground = () => {
     for (const group of GROUPS) endpoints[group].checks.close();
     probeServers.keepAliveOnly([]);
   };
   const close = () => {
-    rest();
+    stopInBackground();
     return probeServers.close();
   };
   const shutdown = new HealthShutdown({
@@ -86,18 +87,16 @@ export function createHealth(options?: HealthOptions): Health {
       readiness.shutDown();
       draining.abort();
     },
-    rest,
+    stopInBackground,
     close,
   });
   readiness.onChange = () => shutdown.followReadiness();
 
-  if (flag?.children) shutdown.joinAsFlag(flag.children, () => warnOfUnknownVariables(log, environment));
+  if (flag?.children) shutdown.joinAsFlag(flag.children(), () => warnOfUnknownVariables(log, environment));
   else if (!flag) warnOfUnknownVariables(log, environment);
 
   return {
-    liveness: new Handler(endpoints.liveness),
-    readiness: new Handler(endpoints.readiness),
-    startup: new Handler(endpoints.startup),
+    ...handlers,
     paths: structuredClone(paths),
     terminationLog: terminationPath,
     middleware: () => nodeMiddleware(routes),
@@ -121,29 +120,33 @@ export function createHealth(options?: HealthOptions): Health {
 }
 
 /** `terminationLog` gives the log in which failing liveness and start-up checks are kept, for as long as there is one. */
-function endpointsFor(
+function handlersFor(
   given: ReturnType<typeof optionsRule>,
   log: Log,
   terminationLog: () => TerminationLog | undefined,
 ) {
   const { timeoutMs, failureStatus, exposeErrors = false, info } = given;
   const asCause =
-    (group: string): NonNullable<CheckSetSettings["onFailure"]> =>
+    (group: string): NonNullable<Role["onFailure"]> =>
     (check, error) => {
       if (!error) return terminationLog()?.end(check);
       const text = `${group} check ${JSON.stringify(check.name)} failed: ${describeError(error)}`;
       terminationLog()?.begin(check, text);
     };
-  const readiness = new Readiness({ timeoutMs, log }, asCause("start-up"));
-  const endpointOf = (checks: CheckSet) => new Endpoint(checks, { failureStatus, exposeErrors, info });
+  const named = (name: string) =>
+    new Handler({ name, timeoutMs, failureStatus, exposeErrors, info, logger: log });
+  const handlers = { liveness: named("healthz"), readiness: named("readyz"), startup: named("startupz") };
   const endpoints = {
-    liveness: endpointOf(new CheckSet({ name: "healthz", timeoutMs, log, onFailure: asCause("liveness") })),
-    readiness: endpointOf(readiness.checks),
-    startup: endpointOf(readiness.startupChecks),
+    liveness: endpointOf(handlers.liveness),
+    readiness: endpointOf(handlers.readiness),
+    startup: endpointOf(handlers.startup),
   };
+  endpoints.liveness.checks.role = { onFailure: asCause("liveness") };
+  endpoints.startup.checks.role = { onFailure: asCause("start-up"), passesForGood: true };
+  const readiness = new Readiness(endpoints.readiness.checks, endpoints.startup.checks);
   for (const group of GROUPS)
     for (const [name, definition] of given[group]) endpoints[group].checks.add(name, definition);
-  return { readiness, endpoints };
+  return { handlers, endpoints, readiness };
 }
 
 /** Warns once in a process of each variable that is probably misspelt. */

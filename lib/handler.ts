@@ -45,6 +45,14 @@ const optionsRule = shape({ checks: checksRule, name: optional(printableName, "h
 const mountRule = shape({ path: optional(pathRule, "") });
 const runRule = shape({ exclude: optional(listOf(string), []) });
 
+const endpoints = new WeakMap<Handler, Endpoint>();
+
+/**
+ * What stands behind a Handler, for `createHealth`, which serves three of them together.
+ * @internal
+ */
+export const endpointOf = (handler: Handler) => endpoints.get(handler) as Endpoint;
+
 /**
  * One health endpoint, wire-compatible with controller-runtime's `pkg/healthz`.
  *
@@ -56,12 +64,13 @@ export class Handler {
   readonly #endpoint: Endpoint;
   readonly #checks: CheckSet;
 
-  constructor(options?: HandlerOptions);
-  /** @internal `createHealth` builds its endpoints itself. */
-  constructor(endpoint: Endpoint);
-  constructor(given?: HandlerOptions | Endpoint) {
-    this.#endpoint = given instanceof Endpoint ? given : endpointFrom(given);
-    this.#checks = this.#endpoint.checks;
+  constructor(options?: HandlerOptions) {
+    const given = optionsRule(options, "Handler options");
+    const { name, timeoutMs, failureStatus, exposeErrors = isDeveloper, info } = given;
+    this.#checks = new CheckSet({ name, timeoutMs, log: Log.of(given.logger) });
+    this.#endpoint = new Endpoint(this.#checks, { failureStatus, exposeErrors, info });
+    for (const [checkName, definition] of given.checks) this.#checks.add(checkName, definition);
+    endpoints.set(this, this.#endpoint);
   }
 
   /** The word in the last line of a reply, in logs and in metrics. */
@@ -82,14 +91,14 @@ export class Handler {
 
   /** Safe while serving. Throws if the name is taken. */
   add(name: string, check: Check): this {
-    this.#checks.settings.guardName?.(name);
+    this.#checks.role.guardName?.(name);
     this.#checks.add(name, define(name, check));
     return this;
   }
 
   /** Safe while serving. Returns whether there was such a check. */
   remove(name: string): boolean {
-    this.#checks.settings.guardName?.(name);
+    this.#checks.role.guardName?.(name);
     return this.#checks.remove(name);
   }
 
@@ -135,14 +144,6 @@ export class Handler {
   close(): void {
     this.#checks.close();
   }
-}
-
-function endpointFrom(options: unknown): Endpoint {
-  const given = optionsRule(options, "Handler options");
-  const { name, timeoutMs, failureStatus, exposeErrors = isDeveloper, info } = given;
-  const checks = new CheckSet({ name, timeoutMs, log: new Log(given.logger) });
-  for (const [checkName, definition] of given.checks) checks.add(checkName, definition);
-  return new Endpoint(checks, { failureStatus, exposeErrors, info });
 }
 
 /** The originals also answer probes, so a caller must not be able to change them. */

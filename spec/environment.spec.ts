@@ -1,6 +1,6 @@
 import { createHealth } from "kube-healthz";
 import { EurekaClient } from "kube-healthz/eureka";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { fakeEureka } from "./support/fake-eureka.js";
 import { FLAG, IN_A_POD } from "./support/flag.js";
 import { fakeTime, recordLogs, sleep, statusOf } from "./support/index.js";
@@ -13,9 +13,10 @@ function setEnvironment(variables) {
 }
 
 /** What the first line of a stop says. */
-function timesOf({ shutdown, lines }) {
+function timesOf({ shutdown, uninstall, lines }) {
   fakeTime();
   void shutdown();
+  onTestFinished(uninstall);
   const { drainDelayMs, maxDrainDelayMs, timeoutMs, delayFrom, timeoutFrom } = lines[0];
   return `${drainDelayMs} to ${maxDrainDelayMs} from ${delayFrom}, ${timeoutMs} from ${timeoutFrom}`.replaceAll(
     "KUBE_HEALTHZ_",
@@ -31,6 +32,17 @@ describe("the times of a stop", () => {
     [IN_A_POD, {}, "5000 to 15000 from Kubernetes, 25000 from default"],
     [{ GRACE: "120" }, {}, "0 to 0 from default, 115000 from GRACE"],
     [{ GRACE: " 2 M " }, {}, "0 to 0 from default, 115000 from GRACE"],
+    [{ GRACE: "1m30s" }, {}, "0 to 0 from default, 85000 from GRACE"],
+    [{ GRACE: "1h" }, {}, "0 to 0 from default, 3595000 from GRACE"],
+    [{ GRACE: '"2min"', DELAY: "'45 seconds'" }, {}, "45000 to 69000 from DELAY, 115000 from GRACE"],
+    [{ GRACE: "30000ms", DELAY: '""' }, {}, "0 to 0 from default, 25000 from GRACE"],
+    [{ GRACE: "4000" }, {}, "0 to 0 from default, 3995000 from GRACE"],
+    [{ DELAY: "Off", ...IN_A_POD }, {}, "0 to 0 from DELAY, 25000 from default"],
+    [
+      {},
+      { drainDelayMs: "1.5", timeoutMs: " 900 ", signals: "sigusr2" },
+      "1.5 to 1.5 from options, 900 from options",
+    ],
     [{ GRACE: "6s", ...IN_A_POD }, {}, "2500 to 3000 from Kubernetes, 5000 from GRACE"],
     [{ GRACE: "", DELAY: " " }, {}, "0 to 0 from default, 25000 from default"],
     [{ DELAY: "1.5" }, {}, "1500 to 15000 from DELAY, 25000 from default"],
@@ -44,6 +56,7 @@ describe("the times of a stop", () => {
     ],
     [{ GRACE: "6" }, { drainDelayMs: 9000 }, "9000 to 9000 from options, 25000 from default"],
     [CLOUD_RUN, {}, "0 to 0 from Cloud Run, 8333 from Cloud Run"],
+    [{ CLOUD_RUN_WORKER_POOL: "mail" }, {}, "0 to 0 from Cloud Run, 8333 from Cloud Run"],
     [CLOUD_RUN, { drainDelayMs: 9000 }, "9000 to 9000 from options, 25000 from default"],
     [{ ...CLOUD_RUN, ...IN_A_POD }, {}, "0 to 0 from Knative, 25000 from default"],
   ])("with %j and options %j: %s", (variables, options, expected) => {
@@ -79,6 +92,7 @@ describe("the times of a stop", () => {
 describe("paths", () => {
   test.each([
     [{ READINESS_PATH: " /health , ready/ ," }, {}, ["/healthz", "/livez"], ["/health", "/ready"]],
+    [{ READINESS_PATH: '"/a"', LIVENESS_PATH: `'/b', "/c"` }, {}, ["/b", "/c"], ["/a"]],
     [{ READINESS_PATH: "/healthz" }, {}, ["/livez"], ["/healthz"]],
     [{}, { liveness: "/readyz" }, ["/readyz"], []],
     [{ LIVENESS_PATH: "/a", READINESS_PATH: "/b" }, { readiness: "/c" }, ["/a"], ["/c"]],
@@ -97,6 +111,9 @@ describe("paths", () => {
 
 test.each([
   [{ GRACE: "soon" }, /KUBE_HEALTHZ_GRACE must be a time such as 30, 30s or 2m; got "soon"/],
+  [{ GRACE: "30000" }, /KUBE_HEALTHZ_GRACE is in seconds .* 30000ms.* 30000s/],
+  [{ DELAY: "5000" }, /KUBE_HEALTHZ_DELAY is in seconds .* 5000ms/],
+  ...["1m30", "5 days", "1.2.3s", "s", "."].map((GRACE) => [{ GRACE }, /KUBE_HEALTHZ_GRACE must be a time/]),
   [{ GRACE: "0" }, /KUBE_HEALTHZ_GRACE must be/],
   [{ DELAY: "-1" }, /KUBE_HEALTHZ_DELAY must be a time such as 5/],
   [{ STARTUP_PATH: "http://pod/up" }, /KUBE_HEALTHZ_STARTUP_PATH must be one path such as/],
@@ -143,7 +160,9 @@ describe.concurrent("under the flag", () => {
   });
 
   test("KUBE_HEALTHZ=off does nothing, and reads no other variable", async () => {
-    const service = await start("listen();", { env: { KUBE_HEALTHZ: " Off ", KUBE_HEALTHZ_GRACE: "soon" } });
+    const service = await start("listen();", {
+      env: { KUBE_HEALTHZ: ' "Off" ', KUBE_HEALTHZ_GRACE: "soon" },
+    });
     expect([await statusOf(service.port, "/readyz"), await service.stop("SIGTERM"), service.logs()]).toEqual([
       404,
       "SIGTERM",

@@ -66,6 +66,11 @@ test("kube-healthz/register exports one health, the same from either copy", asyn
   expect(program.logs()).toEqual([{ names: [["health"], ["health"]], isSame: true }]);
 });
 
+test("kube-healthz/drain exports nothing", async () => {
+  const program = node(["-p", 'Object.keys(require("kube-healthz/drain")).length']);
+  expect([await program.exited, program.output]).toEqual([0, "0\n"]);
+});
+
 test("the flag's handlers are of the main entry point's class", async () => {
   const program = node([
     "-p",

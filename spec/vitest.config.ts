@@ -12,8 +12,8 @@ const MOSTLY_WAITING = [
   "spec/{cli,outbound,watchdog}/*.spec.ts",
   "spec/{docs,environment,examples,recipes}.spec.ts",
   "spec/checks/{consumers,memory}.spec.ts",
-  "spec/flag/{children,stop}.spec.ts",
-  "spec/shutdown/{adopt,delay,other-code,recipes,rollout,shedding,signals,streams,termination-log,websockets}.spec.ts",
+  "spec/flag/{children,drain,stop}.spec.ts",
+  "spec/shutdown/{adopt,delay,listeners,other-code,random-stops,recipes,rollout,shedding,signals,streams,termination-log,websockets}.spec.ts",
 ];
 
 const unit = { testTimeout: 30_000, maxWorkers: 2 };

@@ -1,24 +1,51 @@
-# Adds the flag to the first container of each Deployment, with no change to its image. docs/fleet.md has the steps.
+# Gives the drain to the first container of each workload with the label `kube-healthz: drain`. docs/fleet.md has the steps.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
-resources:
-  - values.yaml
+resources: [values.yaml]
 
 patches:
-  - target: { kind: Deployment }
-    path: copy-package.yaml
+  - target: { group: apps, kind: Deployment|StatefulSet|DaemonSet, labelSelector: kube-healthz=drain }
+    patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: { name: any }
+      spec:
+        template:
+          spec:
+            volumes:
+              - { name: kube-healthz, configMap: { name: kube-healthz } }
 
 # A patch would have to know the container's name, and would overwrite a NODE_OPTIONS that is there.
+#
+# In a path, [name=...] is a pattern, so it needs ^ and $ to miss a variable such as MY_NODE_OPTIONS. An entry that
+# Kustomize creates gets the pattern itself for its name, and Kustomize never ends unless that name matches. So each
+# pattern also matches its own "@", and a second replacement then gives the entry its real name.
 replacements:
-  - source: { kind: ConfigMap, name: kube-healthz-values, fieldPath: data.folder }
+  - source: { name: kube-healthz-values, fieldPath: data.folder }
     targets:
-      - select: { kind: Deployment }
-        fieldPaths: ["spec.template.spec.containers.0.volumeMounts.[name=kube-healthz].mountPath"]
+      - select: &workloads { group: apps, labelSelector: kube-healthz=drain }
+        fieldPaths: ["spec.template.spec.containers.0.volumeMounts.[name=^kube-healthz$|@].mountPath"]
         options: { create: true }
-  - source: { kind: ConfigMap, name: kube-healthz-values, fieldPath: data.flag }
+  - source: { name: kube-healthz-values, fieldPath: data.volume }
     targets:
-      - select: { kind: Deployment }
-        fieldPaths: ["spec.template.spec.containers.0.env.[name=NODE_OPTIONS].value"]
-        # An index past the end appends.
-        options: { create: true, delimiter: " ", index: 1000 }
+      - select: *workloads
+        fieldPaths: ["spec.template.spec.containers.0.volumeMounts.[name=^kube-healthz$|@].name"]
+  - source: { name: kube-healthz-values, fieldPath: data.flag }
+    targets:
+      - select: *workloads
+        fieldPaths: ["spec.template.spec.containers.0.env.[name=^NODE_OPTIONS$|@].value"]
+        # An index below 0 puts it first.
+        options: { create: true, delimiter: " ", index: -1 }
+  - source: { name: kube-healthz-values, fieldPath: data.variable }
+    targets:
+      - select: *workloads
+        fieldPaths: ["spec.template.spec.containers.0.env.[name=^NODE_OPTIONS$|@].name"]
+
+# This runs last. Left in, the values would clash with those of another service in the same build.
+transformers:
+  - |
+    apiVersion: builtin
+    kind: PatchTransformer
+    metadata: { name: drop-values }
+    patch: '{ apiVersion: v1, kind: ConfigMap, metadata: { name: kube-healthz-values }, $patch: delete }'

@@ -1,13 +1,13 @@
 import type { Checker } from "../index.js";
-import { milliseconds, optional, shape } from "../support/options.js";
+import { type Milliseconds, milliseconds, optional, shape } from "../support/options.js";
 import { detached } from "../support/process.js";
 
 /** Options of `eventLoopCheck()`. */
 export interface EventLoopCheckOptions {
   /** Default 1000. */
-  maxDelayMs?: number;
+  maxDelayMs?: Milliseconds;
   /** How long a delay is held against the process. Default 10000. */
-  windowMs?: number;
+  windowMs?: Milliseconds;
 }
 
 const { nodeTiming } = process.getBuiltinModule("node:perf_hooks").performance;
@@ -45,7 +45,8 @@ class Sampler {
     const idleMs = nodeTiming.idleTime;
     // A process that is frozen while it waits, as Cloud Run does between requests, was idle and not blocked.
     const delayMs = now - this.#sampledAt - Math.max(this.#everyMs, idleMs - this.#idleMs);
-    [this.#sampledAt, this.#idleMs] = [now, idleMs];
+    this.#sampledAt = now;
+    this.#idleMs = idleMs;
     if (delayMs > this.#maxDelayMs) this.lastStall = { at: now, delayMs };
   }
 }

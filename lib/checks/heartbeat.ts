@@ -1,5 +1,5 @@
 import type { Checker } from "../index.js";
-import { milliseconds, shape } from "../support/options.js";
+import { type Milliseconds, milliseconds, shape } from "../support/options.js";
 
 /** A checker, and the function that keeps it passing. */
 export type HeartbeatChecker = Checker & { readonly beat: () => void };
@@ -13,7 +13,7 @@ const optionsRule = shape({ maxAgeMs: milliseconds() });
  * const consumer = heartbeatCheck({ maxAgeMs: 60_000 });
  * queue.on("poll", consumer.beat);
  */
-export function heartbeatCheck(options: { maxAgeMs: number }): HeartbeatChecker {
+export function heartbeatCheck(options: { maxAgeMs: Milliseconds }): HeartbeatChecker {
   const { maxAgeMs } = optionsRule(options, "heartbeatCheck options");
   let lastBeatAt = performance.now();
   const check = () => {

@@ -2,12 +2,12 @@ import type { Agent } from "node:http";
 import type { Checker } from "../index.js";
 import { send } from "../outbound/client.js";
 import { agentRule, headersRule, urlRule } from "../outbound/options.js";
-import { integer, oneOf, oneOrMany, optional, shape } from "../support/options.js";
+import { integer, oneOfInAnyCase, oneOrMany, optional, shape } from "../support/options.js";
 
 /** Options of `httpCheck()`. */
 export interface HttpCheckOptions {
   /** Default GET. */
-  method?: "GET" | "HEAD";
+  method?: "GET" | "HEAD" | "get" | "head";
   headers?: Readonly<Record<string, string>>;
   /** The statuses that pass. Default 200 to 299. */
   status?: number | readonly number[];
@@ -16,7 +16,7 @@ export interface HttpCheckOptions {
 }
 
 const optionsRule = shape({
-  method: optional(oneOf(["GET", "HEAD"]), "GET"),
+  method: optional(oneOfInAnyCase(["GET", "HEAD"]), "GET"),
   headers: headersRule,
   status: optional(oneOrMany(integer(200, 599))),
   agent: agentRule,

@@ -124,7 +124,8 @@ function followCommand(client: Internals, name: string, value: number) {
     timeOut: () =>
       void guarded(() => (carrier?.onTimeout ? carrier.onTimeout() : carrier?.socket?.emit("timeout"))),
     stop() {
-      [isStopped, carrier] = [true, undefined];
+      isStopped = true;
+      carrier = undefined;
       stopLooking();
     },
   };

@@ -74,7 +74,11 @@ function prepare(pool: CallbackPool): SqlPool<PooledConnection> {
         pool.getConnection(waiter);
       }),
     giveBack: (connection) => connection.release(),
-    discard: (connection) => connection.destroy(),
+    // `destroy` would drop the commands that wait behind ours with no word, and `pool.end()` may be one of them.
+    discard: (connection) =>
+      connection.stream
+        ? connection.stream.destroy(new Error("the database was silent"))
+        : connection.destroy(),
     discardIdle: (connection) => connection.destroy(),
     all: () => pool._allConnections?.toArray?.() ?? [],
     idle: () => pool._freeConnections?.toArray?.() ?? [],

@@ -46,6 +46,7 @@ export function giveUpConnect(opening: Connection | undefined): void {
 export function poolCheck<Pooled extends Connection>(pool: SqlPool<Pooled>): Checker {
   const answers = new Answers(pool);
   const borrowed = new Set<Pooled>();
+  let isFirstCall = true;
   const roundTrip = limitRoundTrips(async (signal, whenOverdue, call: { hadConnection: boolean }) => {
     const connection = await pool.borrow((opening) => whenOverdue(() => giveUpConnect(opening)));
     call.hadConnection = true;
@@ -66,10 +67,14 @@ export function poolCheck<Pooled extends Connection>(pool: SqlPool<Pooled>): Che
     } catch (error) {
       // The queue may be the pool's own, or that of a PgBouncer behind it.
       const gotNoTurn = context.signal.aborted || !call.hadConnection;
-      if (!gotNoTurn || !isInUseByOthers() || !answers.haveCome()) throw error;
+      // A first call that a full queue has refused has had no time to hear anything.
+      const isAnswering =
+        answers.haveCome() || (isFirstCall && !context.signal.aborted && answers.haveEverCome());
+      if (!gotNoTurn || !isInUseByOthers() || !isAnswering) throw error;
       const reason = new Error("the check got no turn in time, but the database is answering other queries");
       return { [VERDICT]: true, status: "warn", error: reason };
     } finally {
+      isFirstCall = false;
       answers.startAgain();
     }
   };
@@ -116,6 +121,10 @@ class Answers {
 
   haveCome(): boolean {
     return this.#sockets().some((socket) => socket.bytesRead > (this.#bytesSeen.get(socket) ?? Infinity));
+  }
+
+  haveEverCome(): boolean {
+    return this.#sockets().some(({ bytesRead }) => bytesRead > 0);
   }
 
   watchNewSockets(): void {

@@ -2,7 +2,7 @@
 import { headersRule, urlRule } from "../outbound/options.js";
 import { describeError } from "../support/errors.js";
 import { milliseconds, refuse } from "../support/options.js";
-import { toMilliseconds } from "../support/text.js";
+import { toMilliseconds } from "../support/times.js";
 
 const MIN_BARE_MS = 100;
 

@@ -4,6 +4,7 @@ import { withDeadline } from "../support/deadline.js";
 import { maskSecrets } from "../support/mask.js";
 import { optional, printableName } from "../support/options.js";
 import { withoutControls } from "../support/text.js";
+import { VERSION } from "../support/version.js";
 import { parseHeaders, parseTime, parseUrl, plainPortError, REQUEST_FLAGS } from "./flags.js";
 
 const USAGE = `Usage: kube-healthz probe URL [options]
@@ -17,6 +18,7 @@ Options:
   -L, --location             Follow up to 10 redirects
       --unix-socket PATH     Connect to this socket, whatever the URL's host
   -h, --help                 Show this text
+      --version              Show the version
 
 To find out whether a service loses requests as it stops: kube-healthz rehearse --help`;
 
@@ -31,11 +33,13 @@ export async function probe(args: string[]): Promise<void> {
     options: {
       ...REQUEST_FLAGS,
       timeout: { type: "string", short: "t", default: "1s" },
+      version: { type: "boolean" },
       location: { type: "boolean", short: "L" },
       "unix-socket": { type: "string" },
     },
   });
   if (values.help) return console.log(USAGE);
+  if (values.version) return console.log(VERSION);
   const [command, address, ...extra] = positionals;
   if (command !== "probe" || !address || extra.length > 0)
     throw new Error(`expected "probe" and one URL\n\n${USAGE}`);

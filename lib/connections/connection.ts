@@ -1,34 +1,35 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import { closeInstead, dropLaterWrites, sayClose } from "../patches/replies.js";
+import { requestOn, responseOn } from "../patches/node-internals.js";
+import { closeInstead, sayClose } from "../patches/replies.js";
 import { isProbe } from "../support/callers.js";
+import { SILENCE_MS } from "../support/stop-times.js";
+import { datedAt, describeReply, isEventStream } from "./reply-kinds.js";
 import type { ServerState } from "./server-state.js";
-import { CLOSING, deliveredBy, IDLE, type Unfinished } from "./unfinished.js";
+import { CLOSING, IDLE, type Unfinished } from "./unfinished.js";
 import { Upgrade } from "./upgrade.js";
 
-const SILENCE_MS = 1000;
-// Only our half-close shows whether a caller has all of a large reply, and the stop waits for that.
-const MAX_GRACE_WHILE_DELIVERING_MS = 5000;
 // Node keeps each request that we refuse in memory, until the connection closes.
 const MAX_REFUSED = 100;
-const EVENT_STREAM = /^content-type:\s*text\/event-stream/im;
+const HALF_A_REQUEST: Unfinished = { kind: "connection" };
 
 /** One HTTP/1 connection: what it is doing, and how to end it without failing a request. */
 export class Connection {
   readonly #socket: Socket;
   readonly #server: ServerState;
-  /** The responses that have not finished, oldest first. There are several only if the client pipelines. */
-  readonly #responses: ServerResponse[] = [];
+  readonly #openedAt = performance.now();
   /** "leaving": the next reply will be the last. "last reply": no further request may run. */
   #phase: "open" | "leaving" | "last reply" | "closing" = "open";
+  /** The response whose end we wait for. */
+  #followed: ServerResponse | undefined;
+  /** The last response that we have let run. It is another than the followed one only if the client pipelines. */
+  #newest: ServerResponse | undefined;
+  /** What the followed response is, once its head has settled that. */
+  #described: Unfinished | undefined;
+  #since = 0;
   #upgrade: Upgrade | undefined;
   /** A request that was answered before its body was all in, and whether the service still reads it. */
   #upload: { readonly request: IncomingMessage; readonly isWanted: boolean } | undefined;
-  #busySince = 0;
-  #bytesReadWhenIdle = 0;
-  #bytesWrittenWhenIdle: number;
-  #deliveredBy = 0;
-  #hasEndedStream = false;
   #refused = 0;
   #graceMs: number | undefined;
   #timer: NodeJS.Timeout | undefined;
@@ -36,53 +37,48 @@ export class Connection {
   constructor(socket: Socket, server: ServerState) {
     this.#socket = socket;
     this.#server = server;
-    this.#bytesWrittenWhenIdle = socket.bytesWritten;
     server.shedding.opened(socket, () => this.leave());
   }
 
-  /** Bytes with no response to them are a request that is still arriving. */
+  /** Whether no reply is being written, so that all which the kernel holds is the end of a finished one. */
+  get hasReplied(): boolean {
+    return !this.#response && !this.#upgrade;
+  }
+
   get isIdle(): boolean {
-    return this.#responses.length === 0 && this.#socket.bytesRead === this.#bytesReadWhenIdle;
+    return this.unfinished === IDLE;
   }
 
-  /** Whether a slow caller may still be reading a large reply. */
-  get isDelivering(): boolean {
-    return performance.now() < this.#deliveredBy;
+  get unfinished(): Unfinished {
+    const response = this.#response;
+    if (this.#socket.destroyed) return IDLE;
+    if (this.#upgrade) return this.#upgrade.unfinished;
+    if (response) return this.#describe(response);
+    if (this.#upload?.isWanted) return { kind: "request", visit: this.#upload.request, since: this.#since };
+    if (this.#phase === "closing" || this.#socket.writableEnded) return CLOSING;
+    return this.#server.receiving.has(this.#socket) ? HALF_A_REQUEST : IDLE;
   }
 
-  get isUpgraded(): boolean {
-    return this.#upgrade !== undefined;
+  /** Catches up with what has begun while the drain slept. */
+  wake(): void {
+    this.#follow();
+    if (!this.#response) this.#awaitUpload(requestOn(this.#socket));
   }
 
   /** Returns whether the request may run. One behind a last reply could never be answered. */
   started(response: ServerResponse): boolean {
     const { phase, shedding, callers } = this.#server;
-    if (this.#responses.at(-1) === response) return true;
+    if (this.#newest === response) return true;
     if (this.#phase === "last reply" || this.#phase === "closing") {
       if (++this.#refused > MAX_REFUSED) this.#socket.destroy();
       return false;
     }
-    if (this.#responses.push(response) === 1) this.#busySince = performance.now();
+    this.#follow();
+    this.#newest = response;
     if (phase === "delay") callers.arrived(response.req, response);
     if (phase !== "serving" || this.#phase === "leaving" || shedding.whom === "everyone") this.askToClose();
     else if (shedding.whom === "failed") this.#closeIfOnlyFailed(response);
     return true;
-  }
-
-  finished(response: ServerResponse): void {
-    if (this.#responses[0] !== response) return;
-    // `pop` is several times quicker, and nearly always does the same.
-    if (this.#responses.length === 1) this.#responses.pop();
-    else this.#responses.shift();
-    const { bytesWritten } = this.#socket;
-    const by = deliveredBy(bytesWritten - this.#bytesWrittenWhenIdle);
-    this.#bytesWrittenWhenIdle = bytesWritten;
-    if (by > this.#deliveredBy) {
-      this.#deliveredBy = by;
-      closeInstead(this.#socket, () => this.#letCallerClose());
-    }
-    if (response.req.complete) this.#becomeIdle();
-    else this.#awaitUpload(response.req);
   }
 
   upgraded(request: IncomingMessage): void {
@@ -91,27 +87,25 @@ export class Connection {
   }
 
   closed(): void {
+    const response = this.#response;
     clearTimeout(this.#timer);
-    for (const response of this.#responses)
-      if (!response.writableEnded && !isEventStream(response)) this.#server.callerHungUp(response);
-  }
-
-  /** Node would destroy a connection that has been idle for `keepAliveTimeout`. Returns whether we close it instead. */
-  timedOut(): boolean {
-    if (!this.isIdle || !this.isDelivering) return false;
-    this.#letCallerClose();
-    return true;
+    this.#server.letSleep(this);
+    if (!response || response.writableEnded || isEventStream(response)) return;
+    // A caller that goes leaves an end or an error behind.
+    if (this.#socket.readableEnded || this.#socket.errored) this.#server.callerHungUp(response);
+    else this.#server.cutHere(response, this.#describe(response));
   }
 
   /** The reply in progress, or else the next one, is the last. */
   leave(): void {
     if (this.#phase === "open") this.#phase = "leaving";
+    this.#server.keepAwake(this);
     this.askToClose();
   }
 
   /** Lets the client close first. If we closed, it might be writing its next request at that moment. */
   askToClose(): void {
-    const newest = this.#responses.at(-1);
+    const newest = this.#newest;
     if (!newest || newest.headersSent || this.#phase === "last reply") return;
     this.#takeNoMoreRequests();
     sayClose(newest);
@@ -120,44 +114,52 @@ export class Connection {
   /** The grace starts anew after a response, which may have promised keep-alive before the drain began. */
   closeWhenIdle(graceMs: number): void {
     this.#graceMs = graceMs;
-    if (this.#phase === "closing" || this.#socket.destroyed) return;
-    const close = () => this.isIdle && !this.#upgrade && !this.timedOut() && this.#destroyUnlessClosing();
+    if (this.#phase === "closing" || this.#socket.destroyed || !this.hasReplied) return;
+    const close = () => this.isIdle && this.#socket.destroy();
     clearTimeout(this.#timer);
-    const waitMs = this.isDelivering ? Math.min(graceMs, MAX_GRACE_WHILE_DELIVERING_MS) : graceMs;
     // The immediate lets Node read a request that is already waiting on the socket.
-    this.#timer = setTimeout(() => setImmediate(close), waitMs).unref();
+    this.#timer = setTimeout(() => setImmediate(close), graceMs).unref();
   }
 
-  list(into: Unfinished[]): void {
-    const since = this.#busySince;
-    if (this.#socket.destroyed) into.push(CLOSING);
-    else if (this.#upgrade) into.push(this.#upgrade.unfinished);
-    else if (this.#responses.length > 0) into.push(...this.#responses.map((each) => this.#describe(each)));
-    else if (this.#upload?.isWanted) into.push({ kind: "request", visit: this.#upload.request, since });
-    else if (this.#phase === "closing" || this.#socket.writableEnded) into.push(CLOSING);
-    else if (!this.isIdle) into.push({ kind: "connection" });
-    else into.push(this.isDelivering ? CLOSING : IDLE);
+  /** Node also gives the socket to a request that we have refused, once the last reply is out. */
+  get #response(): ServerResponse | undefined {
+    return this.#phase === "closing" ? undefined : responseOn(this.#socket);
+  }
+
+  #follow(): void {
+    const response = this.#response;
+    if (!response || response === this.#followed) return;
+    this.#followed = response;
+    this.#described = undefined;
+    // A proxy may pass on an older Date than its own, but no reply is older than its connection.
+    const begunAt = response.headersSent ? Math.max(datedAt(response), this.#openedAt) : Infinity;
+    this.#since = Math.min(begunAt, performance.now());
+    const hasNoneBehind = (requestOn(this.#socket) ?? response.req) === response.req;
+    if (hasNoneBehind) this.#newest = response;
+    // This comes after Node's own listener, which hands the socket to the next response.
+    response.once("finish", () => this.#finished(response));
+  }
+
+  #finished(response: ServerResponse): void {
+    this.#followed = undefined;
+    if (this.#newest === response) this.#newest = undefined;
+    if (!response.req.complete) this.#awaitUpload(response.req);
+    else if (!this.#response) this.#becomeIdle();
+    if (!this.#server.isAwake) return;
+    this.#follow();
+    if (this.#phase === "leaving" || this.#server.phase !== "serving") this.askToClose();
   }
 
   #describe(response: ServerResponse): Unfinished {
-    const [visit, since] = [response.req, this.#busySince];
-    if (!isEventStream(response))
-      return {
-        kind: "request",
-        visit,
-        since,
-        mayBeLongPoll: visit.method === "GET" && !response.headersSent,
-      };
-    if (response.writableEnded || this.#hasEndedStream) return CLOSING;
-    const end = () => {
-      this.#hasEndedStream = true;
-      // Or the EventSource would come back over this very connection.
+    const beforeEnd = () => {
+      // Or its client would come back over this very connection.
       this.#graceMs = 0;
       this.#takeNoMoreRequests();
-      response.end();
-      dropLaterWrites(response);
     };
-    return { kind: "eventStream", visit, since, end };
+    const isKnown = response === this.#followed;
+    const described = (isKnown && this.#described) || describeReply(response, this.#since, beforeEnd);
+    if (isKnown && response.headersSent) this.#described = described;
+    return described.end && response.writableEnded ? CLOSING : described;
   }
 
   #closeIfOnlyFailed(response: ServerResponse): void {
@@ -165,7 +167,7 @@ export class Connection {
       const isLast =
         !isProbe(response.req) &&
         this.#server.shedding.countReply(this, status >= 500) &&
-        this.#responses.at(-1) === response;
+        this.#newest === response;
       if (isLast) this.#takeNoMoreRequests();
       return isLast;
     });
@@ -173,14 +175,14 @@ export class Connection {
 
   #takeNoMoreRequests(): void {
     this.#phase = "last reply";
+    this.#server.keepAwake(this);
     closeInstead(this.#socket, () => this.#letCallerClose());
   }
 
-  #awaitUpload(request: IncomingMessage): void {
-    this.#upload = {
-      request,
-      isWanted: request.listenerCount("data") + request.listenerCount("readable") > 0,
-    };
+  #awaitUpload(request: IncomingMessage | undefined): void {
+    if (!request || request.complete || this.#upload?.request === request) return;
+    const isWanted = request.listenerCount("data") + request.listenerCount("readable") > 0;
+    this.#upload = { request, isWanted };
     request.once("end", () => {
       this.#upload = undefined;
       if (this.#phase === "closing") this.#socket.end();
@@ -189,15 +191,8 @@ export class Connection {
   }
 
   #becomeIdle(): void {
-    if (this.#responses.length === 0) {
-      this.#bytesReadWhenIdle = this.#socket.bytesRead;
-      if (this.#graceMs !== undefined) this.closeWhenIdle(this.#graceMs);
-    }
-    if (this.#server.observers.size > 0) this.#server.changed();
-  }
-
-  #destroyUnlessClosing(): void {
-    if (this.#phase !== "closing") this.#socket.destroy();
+    if (this.#graceMs !== undefined) this.closeWhenIdle(this.#graceMs);
+    this.#server.changed();
   }
 
   /**
@@ -207,12 +202,12 @@ export class Connection {
   #letCallerClose(): void {
     if (this.#phase === "closing") return;
     this.#phase = "closing";
+    this.#awaitUpload(this.#followed?.req);
     const socket = this.#socket;
     let { bytesRead } = socket;
     const destroyIfSilent = () => {
-      const awaitsUpload = this.#upload && (this.#upload.isWanted || this.#server.phase !== "closed");
-      const isSilent = socket.bytesRead === bytesRead;
-      if (isSilent && !awaitsUpload && !this.isDelivering) socket.destroy();
+      const awaitsUpload = this.#upload && (this.#upload.isWanted || this.#server.phase !== "emptying");
+      if (socket.bytesRead === bytesRead && !awaitsUpload) socket.destroy();
       bytesRead = socket.bytesRead;
     };
     clearTimeout(this.#timer);
@@ -222,9 +217,4 @@ export class Connection {
     if (!this.#upload) socket.end();
     else if (!this.#upload.isWanted) this.#upload.request.resume();
   }
-}
-
-/** Reads Node's private copy of the head, since `getHeader` misses the headers that were given to `writeHead`. */
-function isEventStream(response: ServerResponse & { _header?: string | null }): boolean {
-  return response.req.method === "GET" && EVENT_STREAM.test(response._header ?? "");
 }

@@ -1,15 +1,7 @@
-// Finds servers and their requests through Node's public diagnostics channels.
-import type { IncomingMessage, Server, ServerResponse } from "node:http";
-import type { Socket } from "node:net";
+// Finds the servers of the process through Node's public diagnostics channels.
+import type { Server } from "node:http";
 import { subscribe } from "../support/listen.js";
 import { hasMethods } from "../support/options.js";
-
-export interface RequestMessage {
-  readonly server: Server;
-  readonly socket: Socket;
-  readonly request: IncomingMessage;
-  readonly response: ServerResponse;
-}
 
 /** By what a server can do, and not by its class, which may come from another realm. */
 export const isHttpServer = (server: unknown): server is Server =>
@@ -22,10 +14,6 @@ export function onListening(found: (server: Server) => void): () => void {
   });
 }
 
-/** Tells of each HTTP/1 request in the process, just before its server emits it. */
-export const onRequestStart = (listener: (message: RequestMessage) => void) =>
-  subscribe("http.server.request.start", listener);
-
-/** Tells of each HTTP/1 response that the kernel has taken whole, just before Node closes or reuses its connection. */
-export const onResponseFinish = (listener: (message: RequestMessage) => void) =>
-  subscribe("http.server.response.finish", listener);
+/** Tells of each connection that a server of the process has accepted. */
+export const onConnection = (accepted: (socket: { server?: unknown }) => void) =>
+  subscribe<{ socket: object }>("net.server.socket", ({ socket }) => accepted(socket));

@@ -1,9 +1,10 @@
 import type { Server } from "node:http";
+import { activeHandles } from "../patches/node-internals.js";
 import { isProbeServer } from "../support/callers.js";
-import { onListening, onRequestStart, type RequestMessage } from "./discovery.js";
+import { isHttpServer, onConnection, onListening } from "./discovery.js";
 import { ServerDrain } from "./server-drain.js";
 
-/** The HTTP servers of the process that are open. One that listened before we looked shows itself at its next request. */
+/** The HTTP servers of the process that are open. One that listened before we looked shows itself by a handle, or at its next connection. */
 export class ProcessServers {
   /** Each hears of every server that is found, and with no argument of one that has closed. */
   readonly observers = new Set<(found?: ServerDrain) => void>();
@@ -20,15 +21,17 @@ export class ProcessServers {
     return [...this.#servers.values()].flatMap(({ drain }) => drain ?? []);
   }
 
-  look(isOn: boolean): void {
+  watch(isOn: boolean): void {
     if (isOn === this.#stoppers.length > 0) return;
     for (const stop of this.#stoppers.splice(0)) stop();
     for (const { forget } of this.#servers.values()) forget();
-    if (isOn) this.#stoppers = [onListening((server) => this.add(server)), onRequestStart(this.#onRequest)];
+    if (!isOn) return;
+    this.#stoppers = [onListening((server) => this.add(server)), onConnection(this.#addServerOf)];
+    for (const handle of activeHandles()) this.#addServerOf(handle);
   }
 
-  add(server: Server): ServerDrain | undefined {
-    if (this.#servers.has(server)) return undefined;
+  add(server: Server): void {
+    if (this.#servers.has(server)) return;
     const drain = isProbeServer(server) ? undefined : ServerDrain.of(server, this);
     const forget = () => {
       server.off("close", closed);
@@ -43,11 +46,11 @@ export class ProcessServers {
     server.on("close", closed);
     this.#servers.set(server, { drain, forget });
     for (const observer of this.observers) observer(drain);
-    return drain;
   }
 
-  readonly #onRequest = (message: RequestMessage): void => {
-    const { server } = message;
-    if (!this.#servers.has(server) && server.listening) this.add(server)?.requestStarted(message);
+  /** `handle` is a server, or a socket that one has accepted. */
+  readonly #addServerOf = (handle: { server?: unknown }): void => {
+    const server = (handle.server ?? handle) as Server;
+    if (!this.#servers.has(server) && isHttpServer(server) && server.listening) this.add(server);
   };
 }

@@ -5,33 +5,39 @@ import type {
   ServerHttp2Session,
   ServerHttp2Stream,
 } from "node:http2";
-import type { Socket } from "node:net";
+import type { AddressInfo, Socket } from "node:net";
+import { connectionCountOf, responseOn, socketsOf } from "../patches/node-internals.js";
 import { closePort, closePortUnseen } from "../patches/ports.js";
-import { intercept } from "../patches/server-emit.js";
+import { intercept, RANK } from "../patches/server-emit.js";
 import { listenFirst } from "../support/listen.js";
+import { MADE_UP } from "../support/marks.js";
 import { sharedOn } from "../support/process.js";
+import { FIRST_REQUEST_MS, POLL_MS } from "../support/stop-times.js";
 import { Connection } from "./connection.js";
-import { onRequestStart, onResponseFinish, type RequestMessage } from "./discovery.js";
-import { ServerState } from "./server-state.js";
+import { lengthenKeepAlive } from "./keep-alive.js";
+import type { Undelivered } from "./kernel.js";
+import { type Observer, ServerState } from "./server-state.js";
 import { Session } from "./session.js";
 import type { Shedder } from "./shedding.js";
-import { IDLE, type Unfinished } from "./unfinished.js";
-
-const NODE_KEEP_ALIVE_MS = 5000;
-const MIN_SWEEP_MS = 50;
+import { CODE, IDLE, type Unfinished } from "./unfinished.js";
 
 const slotOf = (server: Server) => sharedOn<{ drain?: ServerDrain }>(server, "drain", () => ({}));
 const peerOf = ({ remoteAddress, remotePort }: Socket) => `${remoteAddress} ${remotePort}`;
 
-/** Follows the connections of one HTTP, HTTPS or HTTP/2 server, and empties it. Every health that drains it shares this. */
+/**
+ * Knows the connections of one HTTP, HTTPS or HTTP/2 server, and empties it. Every health that drains it shares this.
+ * It sleeps while the server serves, and then does nothing for an HTTP/1 request.
+ */
 export class ServerDrain {
   readonly server: Server;
-  readonly state = new ServerState();
+  readonly state: ServerState;
   /** Set for the server inside a grpc-js server, whose `tryShutdown` closes the port. */
   closesItself = false;
+  hasClosedPort = false;
   /** Closes a server that was left for its owner to close, if the owner has not. */
   closeIfLeftOpen = (): void => {};
 
+  readonly #isHttp2: boolean;
   readonly #users = new Set<object>();
   /** The stops whose delay runs on this server. The port closes when the last has ended. */
   readonly #delays = new Set<object>();
@@ -40,81 +46,94 @@ export class ServerDrain {
   /** The sockets beneath TLS that have not finished their handshake, by their peer. */
   readonly #handshakes = new Map<string, Socket>();
   readonly #uninstallers: (() => void)[] = [];
-  #refused: WeakSet<IncomingMessage> | undefined;
-  /** Set if the port stays open: what was there when it would have closed. Only this is waited for. */
-  #awaited: WeakSet<object> | undefined;
-  /** Node's own count, which also holds handshakes, and connections that were opened before we came. */
-  #connectionCount: number | undefined;
+  #restoreKeepAlive: (() => void) | undefined;
+  /** Kept, since a closed server has no address. */
+  #port: number | undefined;
+  #idleGraceMs = 0;
   #lastThrower: ServerResponse | undefined;
 
   /** The drain lasts until each `user` has released it. */
   static of(server: Server, user: object): ServerDrain {
     const slot = slotOf(server);
     slot.drain ??= new ServerDrain(server);
-    return slot.drain.retain(user);
+    slot.drain.#users.add(user);
+    return slot.drain;
   }
 
   private constructor(server: Server) {
-    const [isTls, isHttp2] = ["setSecureContext" in server, "updateSettings" in server];
     this.server = server;
+    this.state = new ServerState(server, () => this.#wake());
+    this.#isHttp2 = "updateSettings" in server;
     this.#uninstallers.push(
-      onRequestStart((message) => message.server === server && this.requestStarted(message)),
-      onResponseFinish(({ server: its, socket, response }) => {
-        if (its === server) this.#connections.get(socket)?.finished(response);
-      }),
-      intercept(server, "upgrade", (req) => {
+      intercept(server, "upgrade", RANK.drain, (req) => {
         // Over HTTP/2 a CONNECT is a stream like any other.
         if (req.httpVersionMajor < 2) this.#connectionOf(req.socket).upgraded(req);
         return false;
       }),
-      intercept(server, "timeout", (socket) => {
-        return server.listenerCount("timeout") === 0 && (this.#connections.get(socket)?.timedOut() ?? false);
-      }),
-      intercept(server, "threw", (_req, res) => {
+      intercept(server, "threw", RANK.drain, (_req, res) => {
         this.#lastThrower = res;
         return false;
       }),
     );
-    if (isTls) this.#followHandshakes();
-    else if (!isHttp2) this.#listen("connection", (socket: Socket) => this.#connectionOf(socket));
-    if (isHttp2) {
-      this.#uninstallers.push(intercept(server, "request", (req, res) => this.#noteHttp2Response(req, res)));
-      this.#listen("session", (session: ServerHttp2Session) => this.sessionOf(session));
-      this.#listen("stream", (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) =>
-        this.sessionOf(stream.session as ServerHttp2Session).started(stream, headers),
-      );
-    }
+    for (const socket of socketsOf(server)) this.#connectionOf(socket);
+    if ("setSecureContext" in server) this.#followHandshakes();
+    else if (!this.#isHttp2) this.#onSocket("connection", (socket) => this.#connectionOf(socket));
+    if (this.#isHttp2) this.#followSessions();
   }
 
-  /** Whether the port takes connections. After `close`, an adopted server still says that it listens. */
+  /** Whether the port takes connections. A server that is left for its owner to close still says that it listens. */
   get isListening(): boolean {
-    return this.server.listening && this.state.phase !== "closed";
+    return this.server.listening && !this.hasClosedPort;
   }
 
   get isInDelay(): boolean {
     return this.#delays.size > 0;
   }
 
-  retain(user: object): this {
-    this.#users.add(user);
-    return this;
+  get connectionCount(): number {
+    return this.#connections.size + this.#sessions.size;
   }
 
   release(user: object): void {
     if (!this.#users.delete(user) || this.#users.size > 0) return;
     delete slotOf(this.server).drain;
-    this.state.shedding.end();
+    this.state.sleepForGood();
+    this.restoreKeepAlive();
     for (const uninstall of this.#uninstallers.splice(0)) uninstall();
   }
 
+  lengthenKeepAlive(): void {
+    this.#restoreKeepAlive ??= lengthenKeepAlive(this.server);
+  }
+
+  /** At the signal. A service that closes its own server would otherwise wait that long for an idle connection. */
+  restoreKeepAlive(): void {
+    this.#restoreKeepAlive?.();
+    this.#restoreKeepAlive = () => {};
+  }
+
   /** Follows what `shedder` says now. */
-  shedFor(shedder: Shedder, isOn = true): void {
-    const { shedding } = this.state;
-    if (isOn) shedding.shedders.add(shedder);
-    else shedding.shedders.delete(shedder);
-    if (!shedding.update()) return;
-    for (const connection of this.#connections.values()) connection.askToClose();
-    for (const session of this.#sessions.values()) session.shed();
+  shedFor(shedder: Shedder): void {
+    this.state.shedding.shedders.add(shedder);
+    this.#followShedding();
+  }
+
+  forgetShedder(shedder: Shedder): void {
+    this.state.shedding.shedders.delete(shedder);
+    this.#followShedding();
+  }
+
+  /** A stop begins to wait for this server. Returns a function that ends that. */
+  observe(observer: Observer): () => void {
+    this.#users.add(observer);
+    this.#port ??= (this.server.address() as AddressInfo | null)?.port;
+    this.state.observers.add(observer);
+    this.state.keepAwake(observer);
+    return () => {
+      this.state.observers.delete(observer);
+      this.closeIfLeftOpen();
+      this.release(observer);
+    };
   }
 
   /** From now on, every HTTP/1 reply closes its connection. */
@@ -125,10 +144,7 @@ export class ServerDrain {
     for (const connection of this.#connections.values()) connection.askToClose();
   }
 
-  /** An undefined grace stands for the server's `keepAliveTimeout`. */
-  endDelay(stop: object, idleGraceMs: number | undefined): void {
-    const graceMs = idleGraceMs ?? (this.server.keepAliveTimeout || NODE_KEEP_ALIVE_MS);
-    this.state.idleGraceMs = Math.max(this.state.idleGraceMs, graceMs);
+  endDelay(stop: object): void {
     this.#delays.delete(stop);
     this.state.changed();
   }
@@ -137,50 +153,80 @@ export class ServerDrain {
     for (const session of this.#sessions.values()) session.goAway();
   }
 
-  /** Closes the port, and each connection once it is idle. `isUnseen` leaves the server for its owner to close. */
-  close(isUnseen: boolean): void {
-    const { server, state } = this;
-    if (state.phase === "closed") return;
-    state.phase = "closed";
-    this.#awaited = undefined;
+  /** From now on, each connection is closed once it has been idle for `idleGraceMs`. */
+  beginEmptying(idleGraceMs: number): void {
+    if (this.state.phase === "emptying") return;
+    this.state.phase = "emptying";
+    this.#idleGraceMs = idleGraceMs;
+    for (const connection of this.#connections.values()) {
+      connection.askToClose();
+      connection.closeWhenIdle(idleGraceMs);
+    }
+    this.sendGoAway();
+    const dropHandshakes = () => {
+      const isInUse =
+        this.isListening ||
+        [...this.#connections.values()].some(({ unfinished }) => unfinished.kind === "request");
+      if (!isInUse) for (const socket of this.#handshakes.values()) socket.destroy();
+    };
+    const sweep = setInterval(
+      () => this.#handshakes.size > 0 && dropHandshakes(),
+      Math.max(idleGraceMs, POLL_MS),
+    ).unref();
+    this.#uninstallers.push(() => clearInterval(sweep));
+  }
+
+  closePort({ isLeftToOwner }: { isLeftToOwner: boolean }): void {
+    if (this.hasClosedPort) return;
+    this.hasClosedPort = true;
     const stopListening = () => {
-      if (isUnseen) this.closeIfLeftOpen = closePortUnseen(server);
-      else closePort(server, state.changed);
+      if (isLeftToOwner) this.closeIfLeftOpen = closePortUnseen(this.server);
+      else closePort(this.server, this.state.changed);
     };
     stopListening();
     // A `listen()` may still be on its way. Close after its callbacks have run, and before it accepts anyone.
     this.#listen("listening", () => queueMicrotask(() => process.nextTick(stopListening)));
-    for (const connection of this.#connections.values()) connection.closeWhenIdle(state.idleGraceMs);
-    this.sendGoAway();
-    const sweep = setInterval(() => this.#closeUnknown(), Math.max(state.idleGraceMs, MIN_SWEEP_MS)).unref();
-    this.#uninstallers.push(() => clearInterval(sweep));
   }
 
-  /** For a port that stays open. From now on `list` leaves out what comes later, or the stop might never end. */
-  awaitOnlyPresent(includesIdle: boolean): void {
-    const awaited = new WeakSet<object>();
+  /** The connections, sessions and streams that are open now. Each connection's next reply is made its last. */
+  markPresent({ includesIdle }: { includesIdle: boolean }): WeakSet<object> {
+    const present = new WeakSet<object>();
     for (const connection of this.#connections.values()) {
-      if (connection.isIdle && !connection.isDelivering && !includesIdle) continue;
-      awaited.add(connection);
+      if (connection.isIdle && !includesIdle) continue;
+      present.add(connection);
       connection.leave();
-      // Nobody else would close it: its server is not drained, or its caller may still be reading.
-      if (this.state.phase === "serving" || connection.isDelivering)
-        connection.closeWhenIdle(this.state.idleGraceMs);
+      // Nobody else would close it, since its server is not being drained.
+      if (this.state.phase === "serving") connection.closeWhenIdle(0);
     }
     for (const session of this.#sessions.values())
-      for (const each of [session, ...session.streams]) awaited.add(each);
-    this.#awaited = awaited;
+      for (const each of [session, ...session.streams]) present.add(each);
+    return present;
   }
 
-  list(): Unfinished[] {
-    const [all, awaited] = [[] as Unfinished[], this.#awaited];
-    const latecomers: Unfinished[] = [];
-    for (const connection of this.#connections.values())
-      connection.list(!awaited || awaited.has(connection) ? all : latecomers);
-    for (const session of this.#sessions.values()) session.list(all, awaited);
-    for (const _response of this.state.abandoned) all.push({ kind: "code" });
-    if (this.state.phase === "closed" && this.#hasUnknownConnections()) all.push(IDLE);
-    return all.concat(latecomers.filter(({ end }) => end));
+  /** With `present`, from `markPresent`, it leaves out what has come since, apart from streams that we can end. */
+  *unfinished(present?: WeakSet<object>): Generator<Unfinished> {
+    for (const connection of this.#connections.values()) {
+      const item = connection.unfinished;
+      if (!present || present.has(connection) || item.end) yield item;
+    }
+    for (const session of this.#sessions.values()) yield* session.unfinished(present);
+    for (const _response of this.state.abandoned) yield CODE;
+    // Handshakes, and HTTP/2 sessions that were opened before we came.
+    const hasUnknown = (connectionCountOf(this.server) ?? 0) > this.connectionCount;
+    if (hasUnknown && this.state.phase === "emptying" && !present) yield IDLE;
+  }
+
+  /** Whether one of these is the end of a finished reply. An open stream is never done, and other processes may share the port. */
+  isDelivering(undelivered: readonly Undelivered[]): boolean {
+    const ours = undelivered.filter(({ localPort }) => localPort === this.#port);
+    if (ours.length === 0 || ours.some(({ isClosed }) => isClosed)) return ours.length > 0;
+    const peers = new Set<number | undefined>(ours.map(({ remotePort }) => remotePort));
+    return (
+      [...this.#connections].some(([socket, { hasReplied }]) => hasReplied && peers.has(socket.remotePort)) ||
+      [...this.#sessions.values()].some(
+        ({ socket, hasReplied }) => hasReplied && peers.has(socket.remotePort),
+      )
+    );
   }
 
   /** After a crash, nobody will answer the request whose handler threw. */
@@ -198,19 +244,6 @@ export class ServerDrain {
   cutOff(): void {
     for (const session of this.#sessions.values()) session.destroy();
     for (const socket of [...this.#connections.keys(), ...this.#handshakes.values()]) socket.destroy();
-    // An HTTP/2 server has no such method.
-    this.server.closeAllConnections?.();
-  }
-
-  requestStarted({ socket, request, response }: RequestMessage): void {
-    if (this.#connectionOf(socket).started(response)) return;
-    if (!this.#refused) {
-      // Only now, since each interceptor costs every request a little.
-      const refused = new WeakSet<IncomingMessage>();
-      this.#refused = refused;
-      this.#uninstallers.push(intercept(this.server, "request", (req) => refused.has(req)));
-    }
-    this.#refused.add(request.resume());
   }
 
   /** A session that was opened before we came shows itself by its next stream. */
@@ -222,12 +255,43 @@ export class ServerDrain {
     return session;
   }
 
+  /** Returns the function that puts the drain to sleep again. */
+  #wake(): () => void {
+    for (const connection of this.#connections.values()) connection.wake();
+    const refuses = (request: IncomingMessage, response: ServerResponse) => {
+      // Other code may emit a request that no connection has brought.
+      const { socket, httpVersionMajor } = request;
+      if (httpVersionMajor > 1 || !socket || !responseOn(socket) || MADE_UP in socket) return false;
+      if (this.#connectionOf(socket).started(response)) return false;
+      request.resume();
+      return true;
+    };
+    const stopIntercepting = intercept(this.server, "request", RANK.drain, refuses);
+    // In case a library has put back the server's first `emit`. An HTTP/2 server changes its ways for such a listener.
+    const stopListening = this.#isHttp2 ? () => {} : listenFirst(this.server, "request", refuses);
+    return () => {
+      stopIntercepting();
+      stopListening();
+    };
+  }
+
+  #followShedding(): void {
+    const { shedding } = this.state;
+    const nowShedsEveryone = shedding.update();
+    if (shedding.whom === "nobody") this.state.letSleep(shedding);
+    else this.state.keepAwake(shedding);
+    if (!nowShedsEveryone) return;
+    for (const connection of this.#connections.values()) connection.askToClose();
+    for (const session of this.#sessions.values()) session.shed();
+  }
+
   #connectionOf(socket: Socket): Connection {
     const known = this.#connections.get(socket);
     if (known) return known;
     const connection = new Connection(socket, this.state);
     this.#keepUntilClosed(this.#connections, socket, connection, socket);
-    if (this.state.phase === "closed") connection.closeWhenIdle(this.state.idleGraceMs);
+    if (this.state.phase === "emptying")
+      connection.closeWhenIdle(Math.max(this.#idleGraceMs, FIRST_REQUEST_MS));
     return connection;
   }
 
@@ -247,15 +311,23 @@ export class ServerDrain {
     });
   }
 
-  #noteHttp2Response(request: IncomingMessage, response: ServerResponse): false {
-    if (request.httpVersionMajor < 2) return false;
-    const { stream } = response as unknown as Http2ServerResponse;
-    this.#sessions.get(stream.session as ServerHttp2Session)?.answeredThrough(stream, response);
-    return false;
+  /** Node keeps nothing of an HTTP/2 request once it has emitted it, so streams are noted as they come. */
+  #followSessions(): void {
+    const noteResponse = (request: IncomingMessage, response: ServerResponse) => {
+      const { stream } = response as unknown as Http2ServerResponse;
+      if (request.httpVersionMajor > 1)
+        this.#sessions.get(stream.session as ServerHttp2Session)?.answeredThrough(stream, response);
+      return false;
+    };
+    this.#uninstallers.push(intercept(this.server, "request", RANK.drain, noteResponse));
+    this.#listen("session", (session: ServerHttp2Session) => this.sessionOf(session));
+    this.#listen("stream", (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) =>
+      this.sessionOf(stream.session as ServerHttp2Session).started(stream, headers),
+    );
   }
 
   #followHandshakes(): void {
-    this.#listen("connection", (socket: Socket) => {
+    this.#onSocket("connection", (socket) => {
       const peer = peerOf(socket);
       this.#handshakes.set(peer, socket);
       socket.once("close", () => {
@@ -263,27 +335,14 @@ export class ServerDrain {
         this.state.changed();
       });
     });
-    this.#listen("secureConnection", (socket: Socket & { alpnProtocol?: unknown }) => {
+    this.#onSocket("secureConnection", (socket: Socket & { alpnProtocol?: unknown }) => {
       this.#handshakes.delete(peerOf(socket));
       if (socket.alpnProtocol !== "h2") this.#connectionOf(socket);
     });
   }
 
-  /** Node gives its count a moment later, so this goes by the last one, and tells when a new one differs. */
-  #hasUnknownConnections(): boolean {
-    this.server.getConnections((_error, count) => {
-      if (count === this.#connectionCount) return;
-      this.#connectionCount = count;
-      this.state.changed();
-    });
-    return (this.#connectionCount ?? Infinity) > this.#connections.size + this.#sessions.size;
-  }
-
-  /** Not while other connections are in use: Node takes one whose caller is still reading for idle. */
-  #closeUnknown(): void {
-    if (![...this.#connections.values()].every(({ isUpgraded }) => isUpgraded)) return;
-    this.server.closeIdleConnections?.();
-    for (const socket of this.#handshakes.values()) socket.destroy();
+  #onSocket(event: string, listener: (socket: Socket) => unknown): void {
+    this.#listen(event, (socket: Socket) => MADE_UP in socket || listener(socket));
   }
 
   #listen(event: string, listener: (...args: never[]) => unknown): void {

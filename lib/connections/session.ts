@@ -2,19 +2,19 @@ import type { Http2Stream, IncomingHttpHeaders, ServerHttp2Session, ServerHttp2S
 import type { Socket } from "node:net";
 import { dropLaterWrites, type Ending } from "../patches/replies.js";
 import { isProbe, type Visit } from "../support/callers.js";
+import { FIRST_REQUEST_MS, HTTP2_SILENCE_MS } from "../support/stop-times.js";
+import { undelivered } from "./kernel.js";
 import type { ServerState } from "./server-state.js";
-import { CLOSING, deliveredBy, IDLE, type Unfinished } from "./unfinished.js";
+import { CLOSING, IDLE, type Unfinished } from "./unfinished.js";
 
 // A caller that is shed may come straight back, and must not spin.
 const MIN_AGE_MS = 2000;
-// How long a client has to close its connection after its last stream, before we do.
-const LINGER_MS = 1000;
 const HEALTH_WATCH = "/grpc.health.v1.Health/Watch";
 /** UNKNOWN, INTERNAL and UNAVAILABLE. */
 const GRPC_FAILURES = [2, 13, 14];
 
 interface Call {
-  readonly visit: Visit;
+  readonly visit: Visit & { readonly headers: IncomingHttpHeaders };
   readonly since: number;
   /** What the handler calls `end` on: the stream, or the response of the "request" event. */
   response: Ending;
@@ -27,7 +27,6 @@ export class Session {
   readonly #server: ServerState;
   readonly #calls = new Map<ServerHttp2Stream, Call>();
   readonly #openedAt = performance.now();
-  #deliveredBy = 0;
   #shedTimer: NodeJS.Timeout | undefined;
   #lingerTimer: NodeJS.Timeout | undefined;
 
@@ -38,8 +37,14 @@ export class Session {
     this.#server = server;
     session.once("close", server.changed);
     server.shedding.opened(session, () => this.goAway());
-    if (server.phase === "closed") this.goAway();
+    // Its first requests are on their way. A GOAWAY at once would refuse them.
+    if (server.phase === "emptying")
+      this.#shedTimer = setTimeout(() => this.goAway(), FIRST_REQUEST_MS).unref();
     else if (server.shedding.whom === "everyone") this.shed();
+  }
+
+  get hasReplied(): boolean {
+    return this.#calls.size === 0;
   }
 
   get streams(): Iterable<Http2Stream> {
@@ -49,18 +54,15 @@ export class Session {
   started(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): void {
     const visit = { method: headers[":method"], url: headers[":path"], headers, httpVersionMajor: 2, stream };
     const call: Call = { visit, since: performance.now(), response: stream };
-    const bytesBefore = this.socket.bytesWritten;
     if (this.#server.phase === "delay") this.#server.callers.arrived(visit, stream);
     this.#calls.set(stream, call);
     stream.once("close", () => {
       const { shedding } = this.#server;
       this.#calls.delete(stream);
-      // The other streams' bytes are counted too, which can only make the wait longer than it need be.
-      this.#deliveredBy = Math.max(this.#deliveredBy, deliveredBy(this.socket.bytesWritten - bytesBefore));
       if (!stream.aborted) {
         if (shedding.whom === "failed" && !isProbe(visit) && shedding.countReply(this, hasFailed(stream)))
           this.shed();
-      } else if (!isEventStream(stream, visit) && !headers["content-type"]?.startsWith("application/grpc")) {
+      } else if (!isEventStream(stream, visit) && !isGrpc(headers)) {
         this.#server.callerHungUp(call.response);
       }
       this.#lingerIfDone();
@@ -93,36 +95,48 @@ export class Session {
     else this.goAway();
   }
 
-  /** With `awaited`, other streams are left out. */
-  list(into: Unfinished[], awaited?: WeakSet<object>): void {
-    if (this.#calls.size === 0 && (!awaited || awaited.has(this)))
-      into.push(this.#session.closed || this.#session.destroyed ? CLOSING : IDLE);
+  /** With `present`, other streams are left out, apart from those that we can end. */
+  *unfinished(present?: WeakSet<object>): Generator<Unfinished> {
+    const isClosing = (this.#session.closed || this.#session.destroyed) && !this.socket.destroyed;
+    if (this.#calls.size === 0 && (!present || present.has(this))) yield isClosing ? CLOSING : IDLE;
     for (const [stream, call] of this.#calls) {
-      const unfinished = describe(stream, call);
-      if (!awaited || awaited.has(stream) || unfinished.end) into.push(unfinished);
+      const item = describe(stream, call);
+      if (!present || present.has(stream) || item.end) yield item;
     }
   }
 
   destroy(): void {
-    this.#session.destroy();
     this.socket.destroy();
+    this.#session.destroy();
   }
 
-  /** After GOAWAY and the last stream, Node waits for ever for the peer to close. One whose machine has gone never does. */
+  /**
+   * After GOAWAY and the last stream, Node waits for ever for the peer to close, and one whose machine has gone never
+   * does. But if we closed while a caller was still reading, its next ping would bring a reset.
+   */
   #lingerIfDone(): void {
     if (!this.#session.closed || this.#calls.size > 0 || this.socket.destroyed) return;
-    const waitMs = Math.max(LINGER_MS, this.#deliveredBy - performance.now());
-    // Streams that began before we knew of the session keep it from being destroyed.
-    const hangUp = () => (this.#session.destroyed ? this.socket.destroy() : this.#lingerIfDone());
+    const { bytesRead, localPort, remotePort } = this.socket;
+    const hangUpIfSilent = async () => {
+      const isOwed = (await undelivered()).some(
+        (row) => row.localPort === localPort && row.remotePort === remotePort,
+      );
+      // Streams that began before we knew of the session keep it from being destroyed.
+      if (this.#session.destroyed && !isOwed && this.socket.bytesRead === bytesRead) this.socket.destroy();
+      else this.#lingerIfDone();
+    };
     clearTimeout(this.#lingerTimer);
-    this.#lingerTimer = setTimeout(hangUp, waitMs).unref();
+    this.#lingerTimer = setTimeout(() => void hangUpIfSilent(), HTTP2_SILENCE_MS).unref();
   }
 }
 
 function describe(stream: ServerHttp2Stream, { visit, since, response }: Call): Unfinished {
   if (visit.url === HEALTH_WATCH && !stream.closed) return { kind: "endless", end: () => stream.close() };
-  if (!isEventStream(stream, visit))
-    return { kind: "request", visit, since, mayBeLongPoll: visit.method === "GET" && !stream.headersSent };
+  if (!isEventStream(stream, visit)) {
+    // grpc-js sends no headers until the first message, so a silent stream looks just like a slow call.
+    const mayNeverEnd = isGrpc(visit.headers) || (visit.method === "GET" && !stream.headersSent);
+    return { kind: "request", visit, since, mayNeverEnd };
+  }
   if (stream.writableEnded) return CLOSING;
   const end = () => {
     response.end();
@@ -130,6 +144,9 @@ function describe(stream: ServerHttp2Stream, { visit, since, response }: Call): 
   };
   return { kind: "eventStream", visit, since, end };
 }
+
+const isGrpc = (headers: IncomingHttpHeaders) =>
+  headers["content-type"]?.startsWith("application/grpc") ?? false;
 
 function isEventStream(stream: ServerHttp2Stream, { method }: Visit): boolean {
   const isItsType = ([name, value]: [string, unknown]) =>

@@ -37,8 +37,11 @@ export class Shedding {
     const whom = (["everyone", "failed"] as const).find((each) => wanted.has(each)) ?? "nobody";
     if (this.#hasEnded || whom === this.whom) return false;
     const now = performance.now();
-    if (this.whom === "nobody")
-      [this.#since, this.#hasSentAway, this.#failures] = [now, false, new WeakMap()];
+    if (this.whom === "nobody") {
+      this.#since = now;
+      this.#hasSentAway = false;
+      this.#failures = new WeakMap();
+    }
     if (whom === "nobody" && this.#hasSentAway && now - this.#since > LONG_SPELL_MS)
       this.#recoversUntil = now + RECOVERY_MS;
     this.#hasSentAway ||= whom === "everyone";

@@ -1,28 +1,38 @@
 import { isLoopback } from "../support/addresses.js";
+import { FIRST_REQUEST_MS } from "../support/stop-times.js";
+import { undelivered } from "./kernel.js";
 import type { ProtocolServer } from "./protocol-server.js";
 import type { ServerDrain } from "./server-drain.js";
-import type { Unfinished } from "./unfinished.js";
+import type { Observer } from "./server-state.js";
+import { type Kind, some, type Unfinished } from "./unfinished.js";
 
 /**
- * How a stop came by an HTTP server. It closes one that was "given" or "adopted". A "bystander" is any other
- * server of a process that is about to exit: its port stays open, but its requests in flight are waited for.
+ * How a stop came by an HTTP server. It closes one that was "given" or "adopted". A "bystander" is any other server
+ * of a process that is about to exit: its requests in flight are waited for, but its port stays open to the last.
  */
 export type Role = "given" | "adopted" | "bystander";
+
+/** What is running a handler or may yet run one, and so may call another server of the process. */
+const MAY_CALL: readonly Kind[] = ["request", "connection", "idle"];
 
 interface Entry {
   readonly drain: ServerDrain;
   readonly wasListening: boolean;
   /** On loopback or a Unix socket. */
   readonly isLocal: boolean;
+  readonly release: () => void;
   role: Role;
+  /** What was open as the delay ended. */
+  present?: WeakSet<object>;
 }
 
 interface Settings {
-  /** Undefined stands for each server's `keepAliveTimeout`. */
-  readonly idleGraceMs: number | undefined;
-  /** Whether other code, such as a framework, will close the servers after us. */
-  readonly leavesServersToOwner: boolean;
-  readonly onChange: () => void;
+  readonly idleGraceMs: number;
+  /** Whether a stop can afford to wait for the requests that come to a port which the listeners will close. */
+  readonly awaitsLatecomers: boolean;
+  /** Whether other code, such as a framework, may close the servers after us. */
+  readonly areLeftToOwner: () => boolean;
+  readonly observer: Observer;
 }
 
 /** The servers of one stop, drained as one. A server that is added late catches up with the others. */
@@ -31,8 +41,7 @@ export class Traffic {
   readonly #entries = new Map<ServerDrain, Entry>();
   /** Each with whether it has begun to close and still has clients. */
   readonly #protocolServers = new Map<ProtocolServer, boolean>();
-  #delayEndedAt: number | undefined;
-  #closesPorts = false;
+  #phase: "delay" | "left open" | "closing" = "delay";
 
   constructor(settings: Settings) {
     this.#settings = settings;
@@ -54,11 +63,23 @@ export class Traffic {
 
   /** Whether another health's `shutdown()` still has its delay on one of these servers. */
   get isInAnotherDelay(): boolean {
-    return [...this.#entries.keys()].some(({ isInDelay }) => isInDelay);
+    return this.#all.some(({ drain }) => drain.isInDelay);
+  }
+
+  get hasOpenPort(): boolean {
+    return this.#all.some(({ drain }) => drain.isListening);
+  }
+
+  get connectionCount(): number {
+    return this.#all.reduce((sum, { drain }) => sum + drain.connectionCount, 0);
+  }
+
+  get #all(): Entry[] {
+    return [...this.#entries.values()];
   }
 
   get #drained(): Entry[] {
-    return [...this.#entries.values()].filter(({ role }) => role !== "bystander");
+    return this.#all.filter(({ role }) => role !== "bystander");
   }
 
   add(drain: ServerDrain, role: Role): void {
@@ -66,13 +87,13 @@ export class Traffic {
     if (known && (known.role === "given" || role === "bystander")) return;
     const address = drain.server.address();
     const isLocal = typeof address === "string" || isLoopback(address?.address);
-    this.#entries.set(drain.retain(this), { drain, role, isLocal, wasListening: drain.isListening });
-    drain.state.observers.add(this.#settings.onChange);
+    const release = drain.observe(this.#settings.observer);
+    const entry: Entry = { drain, role, isLocal, release, wasListening: drain.isListening };
+    this.#entries.set(drain, entry);
     if (role !== "bystander") drain.beginDelay(this);
-    if (this.#delayEndedAt === undefined) return;
-    drain.endDelay(this, this.#settings.idleGraceMs);
-    drain.awaitOnlyPresent(false);
-    this.#settings.onChange();
+    if (this.#phase === "delay") return;
+    drain.endDelay(this);
+    this.#catchUp(entry);
   }
 
   addProtocolServer(server: ProtocolServer): void {
@@ -85,21 +106,59 @@ export class Traffic {
   }
 
   endDelay(): void {
-    this.#delayEndedAt = performance.now();
-    for (const { drain } of this.#drained) drain.endDelay(this, this.#settings.idleGraceMs);
+    for (const { drain } of this.#drained) drain.endDelay(this);
   }
 
-  /** `closesPorts` is false if the service's listeners will close them. */
-  stopListening(closesPorts: boolean): void {
-    const hasIdleGrace = this.#settings.idleGraceMs !== 0;
-    for (const { drain, role } of this.#entries.values())
-      if (role === "bystander" || !closesPorts) drain.awaitOnlyPresent(role !== "bystander" && hasIdleGrace);
-    if (closesPorts) this.closePorts();
+  /** The service's listeners will close the ports. */
+  leavePortsOpen(): void {
+    this.#phase = "left open";
+    for (const entry of this.#all) this.#catchUp(entry);
   }
 
-  closePorts(): void {
-    this.#closesPorts = true;
-    this.#closeDuePorts();
+  /** Each connection now closes when it can, and each port becomes due when no other server may need it. */
+  beginClosing(): void {
+    this.#phase = "closing";
+    for (const entry of this.#all) this.#catchUp(entry);
+  }
+
+  /**
+   * A port stays open while a request on another server may want to call it. Two servers with callers that keep coming
+   * would hold each other open, so once `isOverdue`, one is closed that only such latecomers hold.
+   */
+  duePorts({ isOverdue }: { isOverdue: boolean }): ServerDrain[] {
+    const open = this.#drained.filter(({ drain }) => !drain.hasClosedPort);
+    const closedByOwner = open.filter(({ drain, wasListening }) => wasListening && !drain.server.listening);
+    if (closedByOwner.length > 0 || this.#phase !== "closing") return closedByOwner.map(({ drain }) => drain);
+
+    const notHeld = (countsLatecomers: boolean) =>
+      open.filter((callee) => !this.#isHeldOpen(callee, countsLatecomers));
+    const due = notHeld(true);
+    if (due.length > 0 || !isOverdue || open.length < 2) return due.map(({ drain }) => drain);
+    // A public server is more likely to call a local one than to be called by it.
+    const [first] = notHeld(false).sort((a, b) => Number(a.isLocal) - Number(b.isLocal));
+    return first ? [first.drain] : [];
+  }
+
+  closePorts(drains: readonly ServerDrain[]): void {
+    for (const drain of drains) {
+      // If its owner has closed it, that `close` would wait for ever for a connection that sends nothing.
+      drain.beginEmptying(FIRST_REQUEST_MS);
+      drain.closePort({ isLeftToOwner: this.#settings.areLeftToOwner() });
+    }
+  }
+
+  /** Closes the bystanders' ports too, so that no request can come any more. */
+  closeEveryPort(): void {
+    for (const entry of this.#all) {
+      entry.role = "given";
+      entry.drain.beginEmptying(0);
+      this.closePorts([entry.drain]);
+    }
+  }
+
+  /** Closes the servers that were left for a listener to close, if it has not. They then emit "close". */
+  closeServersLeftOpen(): void {
+    for (const { drain } of this.#all) drain.closeIfLeftOpen();
   }
 
   closeProtocolServers(repliesSent: Promise<unknown>, onError: (error: unknown) => void): void {
@@ -109,7 +168,7 @@ export class Traffic {
         .close(repliesSent)
         .catch(onError)
         .then(() => this.#protocolServers.set(server, false))
-        .then(this.#settings.onChange);
+        .then(() => this.#settings.observer.changed());
     }
   }
 
@@ -118,48 +177,55 @@ export class Traffic {
     for (const { drain } of this.#drained) drain.server.unref();
   }
 
-  /** With `sparesOpenPorts`, it leaves out the servers that still take connections. */
-  list(sparesOpenPorts = false): Unfinished[] {
-    this.#closeDuePorts();
-    const drains = [...this.#entries.keys()].filter((drain) => !(sparesOpenPorts && drain.isListening));
-    const closing = [...this.#protocolServers].flatMap(([server, isBusy]) =>
-      isBusy ? server.whileClosing : [],
-    );
-    return closing.concat(...drains.map((drain) => drain.list()));
+  /**
+   * "awaited" leaves out the latecomers of a port that stays open, or the stop might never end. "on closed ports"
+   * leaves out the servers that still take connections.
+   */
+  *unfinished(which: "all" | "awaited" | "on closed ports"): Generator<Unfinished> {
+    for (const [server, isBusy] of this.#protocolServers) if (isBusy) yield server.whileClosing;
+    for (const entry of this.#entries.values()) {
+      if (which === "on closed ports" && entry.drain.isListening) continue;
+      yield* entry.drain.unfinished(
+        which === "awaited" && !this.#awaitsLatecomersOf(entry) ? entry.present : undefined,
+      );
+    }
+  }
+
+  /** Whether the kernel still holds some of a finished reply. It reads two files, so ask when nothing else is left. */
+  async isDelivering(): Promise<boolean> {
+    const rows = this.#entries.size > 0 ? await undelivered() : [];
+    return this.#all.some(({ drain }) => drain.isDelivering(rows));
   }
 
   cutOff(): void {
     for (const server of this.#protocolServers.keys()) server.cutOff();
-    for (const { drain } of this.#drained) {
-      drain.close(this.#settings.leavesServersToOwner);
-      drain.cutOff();
-    }
+    this.closeEveryPort();
+    for (const { drain } of this.#all) drain.cutOff();
   }
 
   release(): void {
-    for (const drain of this.#entries.keys()) {
-      drain.state.observers.delete(this.#settings.onChange);
-      drain.closeIfLeftOpen();
-      drain.release(this);
-    }
+    for (const { release } of this.#all) release();
   }
 
-  /** A port stays open while a request that was in flight on another server may still want to call it. */
-  #closeDuePorts(): void {
-    const open = this.#drained.filter(
-      ({ drain }) => drain.state.phase !== "closed" && !(drain.closesItself && drain.server.listening),
-    );
-    if (!this.#closesPorts || open.length === 0) return;
-    const isEarly = ({ kind, since = Infinity }: Unfinished) =>
-      kind === "request" && since <= (this.#delayEndedAt ?? 0);
-    const entries = this.#entries.size > 1 ? [...this.#entries.values()] : [];
-    const busy = entries.filter(({ drain }) => drain.list().some(isEarly));
-    // Two busy servers that were both given, and are both local, are more likely twins than caller and callee.
-    const mayCall = (caller: Entry, callee: Entry) =>
-      caller !== callee &&
-      (callee.role === "adopted" || (callee.isLocal && !(caller.isLocal && busy.includes(callee))));
-    for (const entry of open)
-      if (!busy.some((caller) => mayCall(caller, entry)))
-        entry.drain.close(this.#settings.leavesServersToOwner);
+  #catchUp(entry: Entry): void {
+    const { idleGraceMs, observer } = this.#settings;
+    const isDrained = entry.role !== "bystander";
+    entry.present ??= entry.drain.markPresent({ includesIdle: isDrained && idleGraceMs > 0 });
+    if (isDrained && this.#phase === "closing") entry.drain.beginEmptying(idleGraceMs);
+    observer.changed();
+  }
+
+  #awaitsLatecomersOf({ role, drain }: Entry): boolean {
+    return role !== "bystander" && (drain.state.phase === "emptying" || this.#settings.awaitsLatecomers);
+  }
+
+  #isHeldOpen(callee: Entry, countsLatecomers: boolean): boolean {
+    if (callee.drain.closesItself && callee.drain.server.listening) return true;
+    if (callee.role === "given" && !callee.isLocal) return false;
+    const mayCall = ({ drain, role, present }: Entry) =>
+      some(drain.unfinished(countsLatecomers && role !== "bystander" ? undefined : present), ({ kind }) =>
+        MAY_CALL.includes(kind),
+      );
+    return this.#all.some((caller) => caller !== callee && mayCall(caller));
   }
 }

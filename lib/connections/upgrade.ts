@@ -1,13 +1,11 @@
 import type { IncomingMessage } from "node:http";
 import type { Socket } from "node:net";
 import { dropLaterWrites } from "../patches/replies.js";
+import { CLOSE_REPLY_WAIT_MS } from "../support/stop-times.js";
 import { CLOSING, type Unfinished } from "./unfinished.js";
 
 /** A WebSocket's close frame, with code 1001: "going away". */
 const GOING_AWAY_FRAME = Uint8Array.of(0x88, 2, 0x03, 0xe9);
-
-/** A phone that has lost its signal never answers a close, and ws would wait 30 s for it. */
-export const CLOSE_REPLY_WAIT_MS = 5000;
 
 /** A connection that has asked for another protocol. */
 export class Upgrade {

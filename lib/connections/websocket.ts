@@ -1,9 +1,9 @@
 import type { EventEmitter } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { listenFirst } from "../support/listen.js";
+import { CLOSE_REPLY_WAIT_MS, POLL_MS } from "../support/stop-times.js";
 import { RecentCallers } from "./callers.js";
 import type { ProtocolServer } from "./protocol-server.js";
-import { CLOSE_REPLY_WAIT_MS } from "./upgrade.js";
 
 interface WsClient {
   readonly bufferedAmount: number;
@@ -23,7 +23,6 @@ export interface SocketIo {
 }
 
 const GOING_AWAY = 1001;
-const SWEEP_MS = 50;
 const MAX_SOCKET_IO_SWEEPS = 20;
 
 /** Closes each client with 1001, which tells it to connect again. */
@@ -62,7 +61,7 @@ export function drainWebSockets(server: WsServer): ProtocolServer {
           for (const client of server.clients) sendAway(client);
           if (server.clients.size === 0) resolve();
         };
-        timer = setInterval(sweep, SWEEP_MS).unref();
+        timer = setInterval(sweep, POLL_MS).unref();
         sweep();
       });
     },
@@ -95,7 +94,7 @@ export function drainSocketIo({ engine }: SocketIo): ProtocolServer {
       engine.close();
       // It first sends what it has queued.
       for (let sweeps = 0; engine.clientsCount > 0 && sweeps < MAX_SOCKET_IO_SWEEPS; sweeps++)
-        await new Promise((resolve) => setTimeout(resolve, SWEEP_MS));
+        await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     },
     // The HTTP server's drain holds the connections.
     cutOff() {},

@@ -3,14 +3,21 @@ import { ErrorChanges } from "../support/errors.js";
 import { Events } from "../support/events.js";
 import type { Log } from "../support/log.js";
 import { sortByUtf8 } from "../support/text.js";
-import { Check, type CheckDefaults } from "./check.js";
+import { Check } from "./check.js";
 import type { Definition } from "./definition.js";
 import type { CheckResult, HandlerEvents, Report, Status } from "./types.js";
 import type { Verdict } from "./verdict.js";
 
-export interface CheckSetSettings extends CheckDefaults {
+export interface CheckSetSettings {
   readonly name: string;
+  readonly timeoutMs: number;
   readonly log: Log;
+}
+
+/** What the checks of a probe of `createHealth` do besides answering. */
+export interface Role {
+  /** A check that has passed once is never called again. */
+  readonly passesForGood?: boolean;
   /** Throws for a name that users may neither add nor remove. */
   readonly guardName?: (name: string) => void;
   /** While this gives true, changes are not logged. */
@@ -44,6 +51,8 @@ const resolved = Promise.resolve();
 export class CheckSet {
   readonly settings: CheckSetSettings;
   readonly events: Events<HandlerEvents>;
+  /** It must be set before a check is added. */
+  role: Role = {};
 
   readonly #entries = new Map<string, Entry>();
   #sorted: readonly Check[] | undefined;
@@ -84,7 +93,7 @@ export class CheckSet {
       );
     }
     const onNews = (verdict: Verdict, durationMs?: number) => this.#tell(entry, verdict, durationMs);
-    const entry: Entry = { check: new Check(name, definition, this.settings, onNews) };
+    const entry: Entry = { check: new Check(name, definition, { ...this.settings, ...this.role }, onNews) };
     this.#entries.set(name, entry);
     this.#sorted = undefined;
     this.#awaitingFirstResult++;
@@ -98,7 +107,7 @@ export class CheckSet {
     this.#entries.delete(name);
     this.#sorted = undefined;
     if (!entry.told) this.#awaitingFirstResult--;
-    this.settings.onFailure?.(entry.check, undefined);
+    this.role.onFailure?.(entry.check, undefined);
     this.events.emit("remove", { name });
     if (entry.told || this.size > 0) this.#tellStatus();
     return true;
@@ -121,7 +130,7 @@ export class CheckSet {
     return new Promise((resolve) =>
       this.#ask(sorted, options, true, () => {
         const report = this.#report(sorted, options.exclude);
-        this.settings.onReport?.(report, options.userAgent);
+        this.role.onReport?.(report, options.userAgent);
         resolve(report);
       }),
     );
@@ -188,8 +197,10 @@ export class CheckSet {
     // A call can end after its check was removed.
     if (!state || this.#entries.get(name) !== entry) return;
     const { status, error } = state;
-    const { log, isQuiet, onFailure } = this.settings;
-    const [previous, fields] = [entry.told, { endpoint: this.settings.name, check: name }];
+    const { log, name: endpoint } = this.settings;
+    const { isQuiet, onFailure } = this.role;
+    const previous = entry.told;
+    const fields = { endpoint, check: name };
     // A pause and a drain log themselves.
     const isLogged = !definition.refusal && !isQuiet?.();
 

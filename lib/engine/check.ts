@@ -6,7 +6,7 @@ import { damping, repeatInBackground } from "./policies.js";
 import type { CheckResult, State } from "./types.js";
 import { failure, PASSED, type Verdict } from "./verdict.js";
 
-export interface CheckDefaults {
+interface CheckDefaults {
   readonly timeoutMs: number;
   /** A check that has passed once is never called again. */
   readonly passesForGood?: boolean;

@@ -2,7 +2,7 @@ import { isKubelet } from "../support/callers.js";
 import { describeError } from "../support/errors.js";
 import { string } from "../support/options.js";
 import { inOneLine } from "../support/text.js";
-import { CheckSet, type CheckSetSettings } from "./check-set.js";
+import type { CheckSet, CheckSetSettings } from "./check-set.js";
 import { type Definition, define } from "./definition.js";
 import type { Report } from "./types.js";
 
@@ -35,25 +35,17 @@ export class Readiness {
   #isFailing = false;
   #kubeletHasAsked = false;
 
-  constructor(
-    settings: Pick<CheckSetSettings, "timeoutMs" | "log">,
-    onStartupFailure: NonNullable<CheckSetSettings["onFailure"]>,
-  ) {
-    this.#log = settings.log;
-    this.checks = new CheckSet({
-      ...settings,
-      name: "readyz",
+  /** Both sets must be empty. */
+  constructor(checks: CheckSet, startupChecks: CheckSet) {
+    this.checks = checks;
+    this.startupChecks = startupChecks;
+    this.#log = checks.settings.log;
+    checks.role = {
       guardName: (name) => refuseBuiltIn(name, "readiness"),
       // The drain logs itself, and its hooks close what the other checks use.
       isQuiet: () => this.#lifecycle[SHUTDOWN] !== undefined,
       onReport: (report, userAgent) => this.#heard(report, isKubelet(userAgent)),
-    });
-    this.startupChecks = new CheckSet({
-      ...settings,
-      name: "startupz",
-      passesForGood: true,
-      onFailure: onStartupFailure,
-    });
+    };
     const followStartup = () =>
       this.#show(STARTUP, this.startupChecks.size > 0, () => define(STARTUP, () => this.#waitForStartup()));
     this.startupChecks.events.on("add", followStartup);

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from "node:http";
+import type { Milliseconds } from "../support/options.js";
 
 /** What a {@link Checker} is called with. */
 export interface CheckContext {
@@ -18,11 +19,11 @@ export type Checker = (context: CheckContext) => unknown;
 /** How often a check is called, and how its results count. */
 export interface CheckPolicy {
   /** Deadline of one call. Default: the Handler's. */
-  timeoutMs?: number;
+  timeoutMs?: Milliseconds;
   /** Reuse the last result, pass or fail, for this long. Default 0. */
-  cacheMs?: number;
+  cacheMs?: Milliseconds;
   /** Call in the background at this interval; probes read the last result and never wait. */
-  intervalMs?: number;
+  intervalMs?: Milliseconds;
   /** Consecutive failed calls that turn a passing check to failing. Default 1. */
   failureThreshold?: number;
   /** Consecutive passed calls that turn a failing check to passing. Default 1. */

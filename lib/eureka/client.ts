@@ -5,7 +5,6 @@ import { Log, loggerRule } from "../support/log.js";
 import { boolean, hasMethods, milliseconds, optional, rule, shape } from "../support/options.js";
 import { detached } from "../support/process.js";
 import { Cluster, transportRules } from "./cluster.js";
-import { CLIENT_ADVICE } from "./eureka-js-client.js";
 import { echoError } from "./health-check-handler.js";
 import { appRule, instanceRule, toDocument } from "./instance.js";
 import { Lease } from "./lease.js";
@@ -16,25 +15,24 @@ import type { EurekaClientEvents, EurekaClientOptions, RegisteredInstance } from
 import { WholeHealth } from "./whole-health.js";
 
 const MAX_START_WAIT_MS = 1000;
+// A smaller number was surely meant as seconds, which is how Spring gives it.
+const MIN_HEARTBEAT_MS = 100;
 
 const healthRule = rule<HealthCheckHandler | Health>(
   "an object with getStatus(), such as new EurekaHealthCheckHandler(health.readiness), or the result of createHealth()",
   (value) => hasMethods(value, "getStatus") || hasMethods(value, "gracefulShutdown", "track"),
 );
 
-const optionsRule = shape(
-  {
-    serviceUrls: serviceUrlsRule,
-    instance: instanceRule,
-    health: optional(healthRule, { getStatus: async () => "UP" }),
-    heartbeatMs: optional(milliseconds(), 30_000),
-    healthCheckMs: optional(milliseconds(), 10_000),
-    ...transportRules,
-    shuffle: optional(boolean, false),
-    logger: loggerRule,
-  },
-  CLIENT_ADVICE,
-);
+const optionsRule = shape({
+  serviceUrls: serviceUrlsRule,
+  instance: instanceRule,
+  health: optional(healthRule, { getStatus: async () => "UP" }),
+  heartbeatMs: optional(milliseconds(MIN_HEARTBEAT_MS), 30_000),
+  healthCheckMs: optional(milliseconds(), 10_000),
+  ...transportRules,
+  shuffle: optional(boolean, false),
+  logger: loggerRule,
+});
 
 /**
  * Registers this instance with Eureka, and keeps its status there in step with its health.
@@ -139,18 +137,6 @@ export class EurekaClient {
       if (failure) return echoError(failure.message);
       return this.status === "UP" || echoError(`the instance is ${this.status}`);
     };
-  }
-
-  /** @internal eureka-js-client's name, kept only to say what ours is. */
-  getInstancesByAppId(): never {
-    throw new TypeError(
-      "use await client.instances(app), or new EurekaDiscovery({ app }) to read from memory",
-    );
-  }
-
-  /** @internal eureka-js-client's name, kept only to say what ours is. */
-  getInstancesByVipAddress(): never {
-    throw new TypeError("use new EurekaDiscovery({ vipAddress }), and its instances()");
   }
 
   async #pollHealth(): Promise<void> {

@@ -8,7 +8,6 @@ import { boolean, milliseconds, optional, port as portRule, shape, withMethods }
 import { detached } from "../support/process.js";
 import { sortByUtf8 } from "../support/text.js";
 import { Cluster, transportRules } from "./cluster.js";
-import { CLIENT_ADVICE } from "./eureka-js-client.js";
 import { appRule, lineRule } from "./instance.js";
 import { listByApp, listByVip } from "./protocol.js";
 import type { EurekaRequest } from "./request.js";
@@ -24,20 +23,17 @@ import type {
 // A registry that has just restarted is empty until each instance's next heartbeat. This is three of those.
 const BELIEVE_EMPTY_AFTER_MS = 90_000;
 
-const optionsRule = shape(
-  {
-    serviceUrls: serviceUrlsRule,
-    app: optional(appRule),
-    vipAddress: optional(lineRule),
-    zone: optional(lineRule),
-    refreshMs: optional(milliseconds(), 10_000),
-    prober: optional(withMethods<TargetProber>("an HttpProber", "setTargets", "start", "stop", "on")),
-    ...transportRules,
-    shuffle: optional(boolean, false),
-    logger: loggerRule,
-  },
-  CLIENT_ADVICE,
-);
+const optionsRule = shape({
+  serviceUrls: serviceUrlsRule,
+  app: optional(appRule),
+  vipAddress: optional(lineRule),
+  zone: optional(lineRule),
+  refreshMs: optional(milliseconds(), 10_000),
+  prober: optional(withMethods<TargetProber>("an HttpProber", "setTargets", "start", "stop", "on")),
+  ...transportRules,
+  shuffle: optional(boolean, false),
+  logger: loggerRule,
+});
 
 /**
  * Follows the instances of one service, so that it can be called. It registers nothing.

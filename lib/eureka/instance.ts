@@ -4,7 +4,6 @@ import { hostAndPort, hostRule, urlRule } from "../outbound/options.js";
 import {
   entriesOf,
   integer,
-  isPlainObject,
   optional,
   port,
   type Rule,
@@ -14,7 +13,6 @@ import {
   text,
 } from "../support/options.js";
 import { isUnderKubernetes } from "../support/process.js";
-import { INSTANCE_ADVICE } from "./eureka-js-client.js";
 
 const MISSED_HEARTBEATS_PER_LEASE = 3;
 
@@ -30,11 +28,6 @@ const pageRule: Rule<string> = (value, label) => {
   return url.href;
 };
 
-const portRule: Rule<number> = (value, label) =>
-  isPlainObject(value) && "$" in value
-    ? refuse(label, 'a plain number, such as 3000, and not { $, "@enabled" }', value)
-    : port(value, label);
-
 const callableHostRule: Rule<string> = (value, label) => {
   const host = hostRule(value, label);
   const expected =
@@ -42,24 +35,30 @@ const callableHostRule: Rule<string> = (value, label) => {
   return /^[0.:]+$/.test(host) ? refuse(label, expected, value) : host;
 };
 
-export const instanceRule = shape(
-  {
-    app: appRule,
-    port: portRule,
-    securePort: optional(portRule),
-    hostName: optional(callableHostRule),
-    ipAddr: optional(callableHostRule),
-    instanceId: optional(idRule),
-    vipAddress: optional(lineRule),
-    secureVipAddress: optional(lineRule),
-    homePageUrl: optional(pageRule),
-    statusPageUrl: optional(pageRule),
-    healthCheckUrl: optional(pageRule),
-    leaseDurationMs: optional(integer(1000, 2 ** 31 - 1)),
-    metadata: optional(entriesOf(string), []),
-  },
-  INSTANCE_ADVICE,
-);
+/** A variable that is set to nothing is as good as unset. */
+function unlessEmpty(inner: Rule<string>): Rule<string | undefined> {
+  return (value, label) =>
+    typeof value === "string" && value.trim() === "" ? undefined : optional(inner)(value, label);
+}
+
+const metadataRule: Rule<string> = (value, label) =>
+  string(typeof value === "boolean" || Number.isFinite(value) ? String(value) : value, label);
+
+export const instanceRule = shape({
+  app: appRule,
+  port,
+  securePort: optional(port),
+  hostName: unlessEmpty(callableHostRule),
+  ipAddr: unlessEmpty(callableHostRule),
+  instanceId: unlessEmpty(idRule),
+  vipAddress: optional(lineRule),
+  secureVipAddress: optional(lineRule),
+  homePageUrl: optional(pageRule),
+  statusPageUrl: optional(pageRule),
+  healthCheckUrl: optional(pageRule),
+  leaseDurationMs: optional(integer(1000, 2 ** 31 - 1)),
+  metadata: optional(entriesOf(metadataRule), []),
+});
 
 export type InstanceDocument = ReturnType<typeof toDocument>;
 

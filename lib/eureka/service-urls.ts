@@ -1,5 +1,5 @@
 import { urlRule } from "../outbound/options.js";
-import { isPlainObject, listOf, type Rule, refuse } from "../support/options.js";
+import { listOf, type Rule, refuse } from "../support/options.js";
 
 /** One node of a Eureka cluster. */
 export interface ServiceUrl {
@@ -14,6 +14,8 @@ export interface ServiceUrl {
 const TYPED_PARTS = /^(https?:\/\/)(?:[^/]*@)?((\[.*?\]|[^:/]*).*?)\/*$/i;
 
 export const serviceUrlRule: Rule<ServiceUrl> = (value, label) => {
+  if (/;\s*https?:\/\//i.test(String(value)))
+    throw new TypeError(`${label} has URLs that are joined by ";"; put a comma between them`);
   const url = urlRule(value, label);
   const typed = String(value).trim();
   // A password with "/" in it can pass for a port and a path, and would then reach the log.
@@ -34,8 +36,6 @@ export const serviceUrlRule: Rule<ServiceUrl> = (value, label) => {
 
 /** A list, or a `defaultZone` string. */
 export const serviceUrlsRule: Rule<ServiceUrl[]> = (value, label) => {
-  if (isPlainObject(value))
-    refuse(label, "a list of URLs, not a list for each zone; give what serviceUrls.default holds", value);
   const entries = [value].flat().flatMap((entry) => (typeof entry === "string" ? entry.split(",") : entry));
   const given = entries.filter((entry) => typeof entry !== "string" || entry.trim() !== "");
   if (value === undefined || given.length === 0)

@@ -1,5 +1,6 @@
 import type { Agent } from "node:http";
 import type { Health, Logger, NestLogger } from "../index.js";
+import type { Milliseconds } from "../support/options.js";
 import type { HealthCheckHandler, InstanceStatus } from "./status.js";
 
 /** What this instance tells the registry about itself. */
@@ -22,8 +23,8 @@ export interface InstanceOptions {
   statusPageUrl?: string | undefined;
   healthCheckUrl?: string | undefined;
   /** Default: three heartbeats. */
-  leaseDurationMs?: number | undefined;
-  metadata?: Readonly<Record<string, string>> | undefined;
+  leaseDurationMs?: Milliseconds;
+  metadata?: Readonly<Record<string, string | number | boolean>> | undefined;
 }
 
 type Headers = Readonly<Record<string, string>>;
@@ -31,7 +32,7 @@ type Headers = Readonly<Record<string, string>>;
 /** How requests reach the registry. */
 export interface TransportOptions {
   /** Deadline of one request to one node. Default 5000. */
-  timeoutMs?: number;
+  timeoutMs?: Milliseconds;
   /** Sent with each request. A function is called for each, so it can give a fresh token. */
   headers?: Headers | (() => Headers | PromiseLike<Headers>);
   /** For a private certificate authority, a client certificate or a proxy. */
@@ -52,9 +53,9 @@ export interface EurekaClientOptions extends ClusterOptions {
   /** A `createHealth()` result, or an object that answers within `timeoutMs`. Without it, the instance is UP. */
   health?: Health | HealthCheckHandler;
   /** Default 30000. */
-  heartbeatMs?: number;
+  heartbeatMs?: Milliseconds;
   /** How often `health` is asked. Default 10000. */
-  healthCheckMs?: number;
+  healthCheckMs?: Milliseconds;
 }
 
 export interface EurekaClientEvents {
@@ -80,7 +81,7 @@ export interface EurekaDiscoveryOptions extends ClusterOptions {
   /** Prefer the instances with this `metadata.zone`. */
   zone?: string | undefined;
   /** Default 10000. */
-  refreshMs?: number;
+  refreshMs?: Milliseconds;
   /** An `HttpProber`. Discovery sets its targets, starts and stops it, and skips what it finds unhealthy. */
   prober?: TargetProber;
 }

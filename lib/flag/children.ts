@@ -3,11 +3,11 @@ import type { Cluster, Worker } from "node:cluster";
 import { aroundClusterFork } from "../patches/cluster-fork.js";
 import type { Children } from "../shutdown/flag-seat.js";
 import { subscribe } from "../support/listen.js";
-import { FlagArguments } from "./flag-arguments.js";
+import { FlagArguments, type FlagFiles } from "./flag-arguments.js";
 
 const loadCluster = () => process.getBuiltinModule("node:cluster") as unknown as Cluster;
 
-/** Decides which children get the flag, and stops a cluster's workers. */
+/** Decides which children get the flag, and counts a cluster's workers. */
 export class FlagChildren implements Children {
   onChange = (): void => {};
 
@@ -16,10 +16,8 @@ export class FlagChildren implements Children {
   #isWithheld = false;
   #hasWrappedFork = false;
 
-  /** `ownFile` is the file that the flag has loaded. */
-  constructor(ownFile: string) {
-    this.#arguments = new FlagArguments(ownFile);
-    this.#arguments.makeAbsolute();
+  constructor(packageName: string, files: FlagFiles) {
+    this.#arguments = new FlagArguments(packageName, files);
     // Not `cluster.on("fork")`: loading node:cluster fixes settings that the service may be about to change.
     subscribe<{ process: ChildProcess }>("child_process", ({ process: child }) =>
       process.nextTick(() => child.channel && this.#findWorkers()),
@@ -48,18 +46,6 @@ export class FlagChildren implements Children {
         this.withholdFlag(wasWithheld);
       }
     });
-  }
-
-  async stopWorkers(signal: string): Promise<boolean> {
-    const workers = [...this.#workers];
-    // The primary's code would fork a new worker for each that ends.
-    for (const emitter of [loadCluster(), ...workers])
-      emitter.removeAllListeners("exit").removeAllListeners("disconnect");
-    const exitCodes = workers.map(({ process: child }) => {
-      child.kill(signal as NodeJS.Signals);
-      return new Promise((resolve) => child.once("exit", resolve));
-    });
-    return (await Promise.all(exitCodes)).includes(1);
   }
 
   #findWorkers(): void {

@@ -1,9 +1,11 @@
 // The flag as a child process inherits it: in `process.execArgv`, which `fork` copies, and in NODE_OPTIONS.
 import { realpathSync } from "node:fs";
-import { join } from "node:path";
+import { isAbsolute, join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 
-const PACKAGE_NAME = "kube-healthz/register";
+/** The path of the running bundle, which the build fills in for each module format. A service's own bundler may lose it. */
+declare const OWN_FILE: string | undefined;
+
 const PRELOAD = /^(--import|--require|-r)(?:=(.*))?$/s;
 /** As Node splits NODE_OPTIONS: at spaces, unless they are between double quotes. */
 const WORD = /(?:[^ "]|"(?:[^"\\]|\\.)*")+/gs;
@@ -22,8 +24,21 @@ interface Place {
   removed: string[];
 }
 
+/** The real paths of a preload, for `--import` and for `--require`. */
+export interface FlagFiles {
+  readonly esm: string;
+  readonly cjs: string;
+}
+
+export function filesBeside(file: string): FlagFiles {
+  const inFormat = (format: string) => join(OWN_FILE ?? "", "../..", format, file);
+  return { esm: inFormat("esm"), cjs: inFormat("cjs") };
+}
+
 export class FlagArguments {
-  readonly #files: { readonly esm: string; readonly cjs: string };
+  readonly #files: FlagFiles;
+  /** Each way in which the flag has been named. A ConfigMap's file has another real path once the ConfigMap changes. */
+  readonly #specifiers: Set<string>;
   readonly #places: Place[] = [
     {
       read: () => [...process.execArgv],
@@ -45,27 +60,25 @@ export class FlagArguments {
     },
   ];
 
-  constructor(ownFile: string) {
-    const copy = (format: string) => join(ownFile, "../..", format, "register.js");
-    this.#files = { esm: copy("esm"), cjs: copy("cjs") };
-  }
-
-  /** A package's name, or a relative path, would lead nowhere from a child's own folder. */
-  makeAbsolute(): void {
+  /** It makes the flag absolute, since a package's name or a relative path would lead nowhere from a child's own folder. */
+  constructor(packageName: string, files: FlagFiles) {
+    this.#files = files;
+    this.#specifiers = new Set([packageName]);
     // A bundler has moved this code if the files are not there. The flag did not load it then.
-    if (!Object.values(this.#files).every(realPathOf)) return;
+    if (!Object.values(files).every(realPathOf)) return;
     for (const place of this.#places) {
-      this.#replace(place, (option) => [
-        option,
-        place.encode(option === "--import" ? pathToFileURL(this.#files.esm).href : this.#files.cjs),
-      ]);
+      this.#replace(place, (words, option, specifier) => {
+        this.#specifiers.add(specifier);
+        if (isAbsolute(specifier)) return words;
+        return [option, place.encode(option === "--import" ? pathToFileURL(files.esm).href : files.cjs)];
+      });
     }
   }
 
   /** Returns whether the flag was there. */
   remove(): boolean {
     for (const place of this.#places) {
-      this.#replace(place, (_option, words) => {
+      this.#replace(place, (words) => {
         place.removed = words;
         return [];
       });
@@ -79,14 +92,19 @@ export class FlagArguments {
       if (place.removed.length > 0) place.write([...place.removed.splice(0), ...place.read()]);
   }
 
-  #replace(place: Place, replacement: (option: string, words: string[]) => string[]): void {
-    const [words, result] = [place.read(), [] as string[]];
+  #replace(
+    place: Place,
+    replacement: (words: string[], option: string, specifier: string) => string[],
+  ): void {
+    const words = place.read();
+    const result: string[] = [];
     let hasFlag = false;
     for (let index = 0; index < words.length; index++) {
       const [, option, attached] = PRELOAD.exec(place.decode(words[index] as string)) ?? [];
-      const isFlag = option !== undefined && this.#namesUs(attached ?? place.decode(words[index + 1] ?? ""));
+      const specifier = attached ?? place.decode(words[index + 1] ?? "");
+      const isFlag = option !== undefined && this.#namesUs(specifier);
       const own = words.slice(index, index + (isFlag && attached === undefined ? 2 : 1));
-      result.push(...(isFlag ? replacement(option, own) : own));
+      result.push(...(isFlag ? replacement(own, option, specifier) : own));
       index += own.length - 1;
       hasFlag ||= isFlag;
     }
@@ -94,7 +112,7 @@ export class FlagArguments {
   }
 
   #namesUs(specifier: string): boolean {
-    if (specifier === PACKAGE_NAME) return true;
+    if (this.#specifiers.has(specifier)) return true;
     const file = realPathOf(specifier);
     return file !== undefined && Object.values(this.#files).includes(file);
   }

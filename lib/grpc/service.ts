@@ -1,7 +1,14 @@
 import { service as healthDefinition } from "grpc-health-check";
 import type { Handler, Health } from "../index.js";
 import { ASKED_BY } from "../support/callers.js";
-import { entriesOf, milliseconds, optional, shape, withMethods } from "../support/options.js";
+import {
+  entriesOf,
+  type Milliseconds,
+  milliseconds,
+  optional,
+  shape,
+  withMethods,
+} from "../support/options.js";
 import { type ServingStatus, statusOf, type WatchCall, Watchers } from "./watchers.js";
 
 /** Options of `addHealthService()`. */
@@ -9,7 +16,7 @@ export interface HealthServiceOptions {
   /** Further service names, each with the Handler that answers for it. */
   services?: Readonly<Record<string, Handler>>;
   /** How often the checks of a watched service run. Default 5000. */
-  watchIntervalMs?: number;
+  watchIntervalMs?: Milliseconds;
 }
 
 /** A `Server` of `@grpc/grpc-js`. */

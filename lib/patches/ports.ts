@@ -3,7 +3,7 @@ import type { Server } from "node:http";
 
 /** Node's own, private view of a listening port. */
 interface WithHandle {
-  _handle?: { close(): void } | null;
+  _handle?: { close?(): void } | null;
 }
 
 /** Unlike `server.close`, this leaves idle connections open, since a client may be writing to one just now. */
@@ -28,6 +28,7 @@ export function closePort(server: Server, onEmpty?: () => void): void {
 export function closePortUnseen(server: Server): () => void {
   const inner = server as WithHandle;
   if (!inner._handle) return () => {};
+  if (!inner._handle.close) return closePortOnBun(server);
   const address = server.address();
   const getsockname = (out: object) => {
     Object.assign(out, address);
@@ -39,4 +40,14 @@ export function closePortUnseen(server: Server): () => void {
   return () => {
     if (inner._handle === standIn) closePort(server);
   };
+}
+
+/** Bun's handle cannot be closed apart from its server. So the server closes now, and the owner's `close` only waits for that. */
+function closePortOnBun(server: Server): () => void {
+  const closed = new Promise<void>((resolve) => closePort(server, () => resolve()));
+  server.close = (callback) => {
+    void closed.then(() => callback?.());
+    return server;
+  };
+  return () => {};
 }

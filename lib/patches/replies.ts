@@ -65,6 +65,7 @@ export function dropLaterWrites(stream: Ending): void {
     if (typeof done === "function") process.nextTick(done);
   };
   Object.assign(stream, {
+    writeHead: () => stream,
     write(...args: unknown[]) {
       drop(args);
       return true;

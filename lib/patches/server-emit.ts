@@ -2,14 +2,12 @@
 // hide an event from the others, socket.io removes it, and one for "upgrade" changes how Node treats such a request.
 import type { EventEmitter } from "node:events";
 import type { IncomingMessage, ServerResponse } from "node:http";
-import type { Socket } from "node:net";
 import { sharedOn } from "../support/process.js";
 
 /** If one returns true, nothing behind it sees the event. */
 interface Interceptors {
   request: (req: IncomingMessage, res: ServerResponse) => boolean;
   upgrade: (req: IncomingMessage) => boolean;
-  timeout: (socket: Socket) => boolean;
   /** Not an event: a listener for "request" has thrown, and the error is about to be an uncaught one. */
   threw: (req: IncomingMessage, res: ServerResponse) => boolean;
 }
@@ -22,12 +20,15 @@ type Wrapper = Record<keyof Interceptors, readonly Interceptor[]> & { innerEmit:
 
 const wrapperOf = (server: EventEmitter) => sharedOn(server, "emit-wrapper", () => wrapEmit(server));
 
-/** Returns a function that takes the interceptor away. A lower `rank` sees an event sooner. */
+/** The order in which interceptors see an event. To an adoption, another health's `attach` is the service's own route. */
+export const RANK = { drain: 0, adoption: 1, attachment: 2 };
+
+/** Returns a function that takes the interceptor away. */
 export function intercept<Kind extends keyof Interceptors>(
   server: EventEmitter,
   kind: Kind,
+  rank: number,
   interceptor: Interceptors[Kind],
-  rank = 0,
 ): () => void {
   const wrapper = wrapperOf(server);
   const added = Object.assign(interceptor as Interceptor, { rank });
@@ -57,26 +58,27 @@ function wrapEmit(server: EventEmitter): Wrapper {
   // Looked up each time, since tracing may patch the prototype later.
   // oxlint-disable-next-line typescript/unbound-method -- it is called with `apply`
   const innerEmit = () => (ownEmit ?? (Object.getPrototypeOf(server) as EventEmitter).emit) as Emit;
-  const wrapper: Wrapper = { request: [], upgrade: [], timeout: [], threw: [], innerEmit };
-  const interceptorsFor = (event: string | symbol) => {
-    // A request with an Expect header arrives as one of the last two, if the server listens for them.
-    if (event === "request" || event === "checkContinue" || event === "checkExpectation")
-      return wrapper.request;
-    if (event === "upgrade" || event === "connect") return wrapper.upgrade;
-    return event === "timeout" ? wrapper.timeout : undefined;
-  };
-  const emit: Emit = function (...args) {
-    const interceptors = interceptorsFor(args[0]);
-    if (interceptors) for (const interceptor of interceptors) if (interceptor(args[1], args[2])) return true;
+  const wrapper: Wrapper = { request: [], upgrade: [], threw: [], innerEmit };
+  const emitRequest = (emitter: EventEmitter, event: string, req: unknown, res: unknown) => {
+    for (const interceptor of wrapper.request) if (interceptor(req, res)) return true;
     let hasThrown = true;
     // No `catch`: Node would then print our line, and not the service's, above the stack of a crash.
     try {
-      const hasListeners = innerEmit().apply(this, args);
+      const hasListeners = innerEmit().call(emitter, event, req, res);
       hasThrown = false;
       return hasListeners;
     } finally {
-      if (hasThrown && interceptors === wrapper.request) wrapper.threw.some((each) => each(args[1], args[2]));
+      if (hasThrown) for (const interceptor of wrapper.threw) interceptor(req, res);
     }
+  };
+  const emit: Emit = function (...args) {
+    const event = args[0];
+    // A request with an Expect header arrives as one of the last two, if the server listens for them.
+    if (event === "request" || event === "checkContinue" || event === "checkExpectation")
+      return emitRequest(this, event, args[1], args[2]);
+    if (event === "upgrade" || event === "connect")
+      for (const interceptor of wrapper.upgrade) interceptor(args[1], args[2]);
+    return innerEmit().apply(this, args);
   };
   server.emit = emit;
   return wrapper;

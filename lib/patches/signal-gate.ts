@@ -5,6 +5,7 @@
 // as signal-exit, which act only when theirs is the last one.
 import type { EventEmitter } from "node:events";
 import { listenFirst } from "../support/listen.js";
+import { numberOfSignal } from "../support/process.js";
 
 type Listener = ((...args: unknown[]) => unknown) & { listener?: Listener };
 
@@ -54,8 +55,7 @@ export class SignalGate {
 
   /** Gives the signal to its listeners as Node would, through any wrapper of `process.emit`. */
   passOn(): void {
-    const numbers: Record<string, number> = process.getBuiltinModule("node:os").constants.signals;
-    emitter.emit(this.#signal, this.#signal, numbers[this.#signal]);
+    emitter.emit(this.#signal, this.#signal, numberOfSignal(this.#signal));
   }
 
   uninstall(): void {

@@ -5,7 +5,7 @@ import {
   integer,
   listOf,
   milliseconds,
-  oneOf,
+  oneOfInAnyCase,
   optional,
   port,
   type Rule,
@@ -14,7 +14,7 @@ import {
   text,
 } from "../support/options.js";
 
-const protocolRule = oneOf(["http", "https"]);
+const protocolRule = oneOfInAnyCase(["http", "https"]);
 
 const targetRule = shape({
   host: hostRule,
@@ -59,10 +59,15 @@ const intervalRule: Rule<IntervalBounds> = (value, label) => {
   throw new TypeError(`${label}.minMs (${bounds.minMs}) must not be more than maxMs (${bounds.maxMs})`);
 };
 
+// "//host" and "http://host" would name another host to anything that resolves the path as a URL.
+const pathText = text(
+  'a path with no host and no space, such as "/readyz"',
+  /^(?!(\w+:)?\/\/)[^\s\\#\p{Cc}]+$/u,
+);
+
 export const optionsRule = shape({
   targets: targetsRule,
-  // "//host" would name another host to anything that resolves the path as a URL.
-  path: text('a path with one leading slash and no space, such as "/readyz"', /^\/(?!\/)[^\s\\#\p{Cc}]*$/u),
+  path: (value, label) => pathText(value, label).replace(/^\/?/, "/"),
   headers: headersRule,
   agent: agentRule,
   checkPort: optional(port),

@@ -1,5 +1,6 @@
 import type { Agent } from "node:http";
 import type { Logger, NestLogger } from "../index.js";
+import type { Milliseconds } from "../support/options.js";
 
 /** An upstream instance to watch. */
 export interface Target {
@@ -16,7 +17,7 @@ export interface Target {
 /** Options of `new HttpProber()`. */
 export interface HttpProberOptions {
   targets: readonly Target[];
-  /** Starts with one slash, and may have a query. */
+  /** It may have a query. */
   path: string;
   headers?: Readonly<Record<string, string>>;
   /** For a private certificate authority, a client certificate or a proxy. */
@@ -26,11 +27,11 @@ export interface HttpProberOptions {
   /** Default `"http"`. */
   protocol?: "http" | "https";
   /** Deadline from the start of a probe to its reply's headers. Default 1000. */
-  timeoutMs?: number;
+  timeoutMs?: Milliseconds;
   /** Consecutive results that flip a state. Default 3. */
   checkTimes?: number;
   /** Defaults: 500, 5000 and 0.85. */
-  interval?: { minMs?: number; maxMs?: number; factor?: number };
+  interval?: { minMs?: Milliseconds; maxMs?: Milliseconds; factor?: number };
   logger?: Logger | NestLogger | false;
 }
 

@@ -1,7 +1,7 @@
 import type { EventEmitter } from "node:events";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { passBehind } from "../patches/server-emit.js";
-import { noteAnswered } from "../support/callers.js";
+import { isHealthChecker, noteAnswered } from "../support/callers.js";
 import { NodeProbe } from "./node-adapter.js";
 import { OwnRoute } from "./own-route.js";
 import type { HealthRoute } from "./paths.js";
@@ -12,24 +12,29 @@ import type { Dispatch } from "./trial-request.js";
 
 // The kubelet waits 1 s, and our checks have yet to run.
 const MAX_WAIT_MS = 500;
+const MAX_KINDS_OF_REQUEST = 100;
+/** Headers whose value is new in each request. One that is missing here only costs more asking. */
+const OF_TRACING = /request-?id|correlation-?id|trace|b3|baggage/;
 
 export interface AdoptionSettings {
   readonly routes: readonly HealthRoute[];
   readonly drainSignal: AbortSignal;
   /** A request that is no probe of ours. */
   readonly onOther: (req: IncomingMessage, res: ServerResponse) => void;
-  /** We have found out whether the service answers this path. */
-  readonly onResult: (path: string, isServicesOwn: boolean) => void;
+  /** We have found that the service answers this path. */
+  readonly onRoute: (path: string) => void;
 }
 
 /** Answers the probes on a server that may have health routes of its own. A probe must pass our checks, and then those. */
 export class AdoptedServer {
   readonly #settings: AdoptionSettings;
+  readonly #server: EventEmitter;
   readonly #dispatch: Dispatch;
   readonly #ownRoutes = new Map<string, OwnRoute>();
 
   constructor(server: EventEmitter, settings: AdoptionSettings) {
     this.#settings = settings;
+    this.#server = server;
     this.#dispatch = (req, res) => passBehind(server, this.intercept, req, res);
   }
 
@@ -38,33 +43,43 @@ export class AdoptedServer {
     const found = findRoute(this.#settings.routes, req.url ?? "/");
     const check = found && !found.route.isExact ? parseTarget(found.rest)?.check : "";
     // A path below ours that names none of our checks, such as /healthz/readiness, is the service's.
-    if (!found || check === undefined || (check !== "" && !found.route.checks.answersFor(check))) {
+    if (!found || check === undefined || (check !== "" && !found.route.hasCheck(check))) {
       this.#settings.onOther(req, res);
       return false;
     }
     const { route, rest } = found;
     const path = check === "" ? route.path : `${route.path}/${check}`;
-    const own = this.#ownRoutes.get(path) ?? this.#addOwnRoute(path, route);
+    const own = this.#ownRouteFor(req, route);
     const answer = () =>
       route.answer(rest, own.exists ? this.#passedOn(req, res, own) : new NodeProbe(req, res));
     noteAnswered(req);
 
     const isFailing = route.group === "readiness" && this.#settings.drainSignal.aborted;
-    if (!isFailing) own.askIfDue(this.#dispatch, req, rest);
+    if (!isFailing) own.askIfDue({ server: this.#server, dispatch: this.#dispatch, req, res }, rest);
     if (isFailing || !own.asking) answer();
     else void this.#waitFor(own, route, path).then(answer);
     return true;
   };
 
-  #addOwnRoute(path: string, route: HealthRoute): OwnRoute {
-    const own = new OwnRoute(route.path, route.group === "readiness");
-    this.#ownRoutes.set(path, own);
+  /** A token or a tenant's name can change the service's reply, so a result holds only for requests like the one that found it. */
+  #ownRouteFor({ url, headers, socket }: IncomingMessage, { path, group }: HealthRoute): OwnRoute {
+    let kind = `${url}\n${socket.remoteAddress}`;
+    for (const name in headers) if (!OF_TRACING.test(name)) kind += `\n${name}:${headers[name]}`;
+    const known = this.#ownRoutes.get(kind);
+    if (known) return known;
+    const asker = {
+      isReadiness: group === "readiness",
+      isHealthChecker: isHealthChecker(headers["user-agent"]),
+    };
+    const own = new OwnRoute(path, asker);
+    // None is evicted, since the kubelet comes first and must stay.
+    if (this.#ownRoutes.size < MAX_KINDS_OF_REQUEST) this.#ownRoutes.set(kind, own);
     return own;
   }
 
   /** Readiness and start-up wait for the first result, so that no pod is ready before its own route says so. */
   #waitFor(own: OwnRoute, { group }: HealthRoute, path: string): Promise<void> {
-    const { drainSignal, onResult } = this.#settings;
+    const { drainSignal, onRoute } = this.#settings;
     const waitsForResult = own.exists === undefined && group !== "liveness";
     return new Promise((resolve) => {
       const end = () => {
@@ -74,7 +89,7 @@ export class AdoptedServer {
       };
       const timer = waitsForResult ? undefined : setTimeout(end, MAX_WAIT_MS);
       drainSignal.addEventListener("abort", end);
-      void own.asking?.then(() => onResult(path, own.exists === true)).then(end);
+      void own.asking?.then(() => own.exists && onRoute(path)).then(end);
     });
   }
 

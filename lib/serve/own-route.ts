@@ -2,8 +2,7 @@
 //
 // A route is a path that the server answers differently from one that does not exist. So we ask for the path, and
 // for the same path spelt backwards. A catch-all page, a 404 and a login wall answer both alike, and are no routes.
-import type { IncomingMessage } from "node:http";
-import { type Dispatch, sendTrial, type TrialReply } from "./trial-request.js";
+import { type RealProbe, sendTrial, type TrialReply } from "./trial-request.js";
 
 const MIN_PAUSE_MS = 1000;
 
@@ -11,7 +10,12 @@ const isSuccess = ({ status }: TrialReply) => Number(status) >= 200 && Number(st
 const isServerError = ({ status }: TrialReply) => Number(status) >= 500;
 const backwards = (word: string) => word.split("").reverse().join("");
 
-/** What we know of one path on one server. */
+interface Asker {
+  readonly isReadiness: boolean;
+  readonly isHealthChecker: boolean;
+}
+
+/** What we know of one path on one server, for one kind of request. */
 export class OwnRoute {
   /** Undefined until there is a result. */
   exists: boolean | undefined;
@@ -19,27 +23,24 @@ export class OwnRoute {
   asking: Promise<void> | undefined;
 
   readonly #path: string;
-  readonly #isReadiness: boolean;
+  readonly #asker: Asker;
   readonly #firstAskedAt = performance.now();
   #isCertain = false;
   #askAgainAt = 0;
 
-  constructor(path: string, isReadiness: boolean) {
+  constructor(path: string, asker: Asker) {
     this.#path = path;
-    this.#isReadiness = isReadiness;
+    this.#asker = asker;
   }
 
   /** `rest` is what follows the path in the probe's URL. */
-  askIfDue(dispatch: Dispatch, probe: IncomingMessage, rest: string): void {
+  askIfDue(probe: RealProbe, rest: string): void {
     if (this.#isCertain || this.asking || performance.now() < this.#askAgainAt) return;
     // Only the last part is turned, so that both requests meet the same middleware and the same login wall.
     const other = this.#path.replace(/[^/]+$/, (last) =>
       backwards(last) === last ? `${last}-` : backwards(last),
     );
-    const replies = Promise.all([
-      sendTrial(dispatch, probe, this.#path + rest),
-      sendTrial(dispatch, probe, other + rest),
-    ]);
+    const replies = Promise.all([sendTrial(probe, this.#path + rest), sendTrial(probe, other + rest)]);
     this.asking = replies.then(([reply, control]) => {
       const now = performance.now();
       const isRoute = this.#judge(withoutPath(reply, this.#path), withoutPath(control, other));
@@ -64,8 +65,10 @@ export class OwnRoute {
     const areBothPages = reply.mediaType === "text/html" && [reply, control].every(isDocument);
     const differ = !areBothPages && (reply.mediaType !== control.mediaType || reply.body !== control.body);
     if (isSuccess(reply)) return differ;
+    // A proxy says this of a dead tenant, whatever the path. A health checker is asking about the proxy itself.
+    if (Number(reply.status) >= 502 && !this.#asker.isHealthChecker) return true;
     // In doubt, readiness fails and liveness passes.
-    return isServerError(reply) && this.#isReadiness && (reply.status === 503 || differ);
+    return isServerError(reply) && this.#asker.isReadiness && (reply.status === 503 || differ);
   }
 }
 

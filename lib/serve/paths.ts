@@ -1,12 +1,16 @@
-import type { CheckSet } from "../engine/check-set.js";
 import { type Environment, PATH_VARIABLES } from "../support/environment.js";
 import { oneOrMany, optional, type Rule, refuse, shape } from "../support/options.js";
 import type { Endpoint } from "./endpoint.js";
 import { ACTUATOR_PARTS, type ActuatorPart, actuatorAnswer } from "./formats/actuator.js";
+import type { Probe } from "./reply.js";
 import { type Place, pathRule, type Route, routeTo } from "./routes.js";
 
 const PROBES = ["readiness", "liveness", "startup"] as const;
-const DEFAULT_PATHS = { liveness: ["/healthz", "/livez"], readiness: ["/readyz"], startup: ["/startupz"] };
+export const DEFAULT_PATHS = {
+  liveness: ["/healthz", "/livez"],
+  readiness: ["/readyz"],
+  startup: ["/startupz"],
+};
 /** A list, a pattern or a whole URL, which would never match a probe. */
 const NOT_ONE_PATH = /[,*]|^\s*[a-z]+:\//i;
 
@@ -16,12 +20,14 @@ type Paths = Readonly<Record<Group | "actuator", readonly string[]>>;
 /** A path of a `createHealth`, and the group of checks that answers there. */
 interface HealthPlace extends Place {
   readonly group: Group;
+  /** Whether this path of liveness is also that of start-up. */
+  readonly isAlsoStartup?: boolean;
   readonly actuator?: { readonly base: string; readonly part: ActuatorPart };
 }
 
 export interface HealthRoute extends Route {
   readonly group: Group;
-  readonly checks: CheckSet;
+  hasCheck(name: string): boolean;
 }
 
 const onePath: Rule<string> = (value, label) => {
@@ -42,7 +48,11 @@ export const pathsRule = shape({
 });
 
 /** Options come first, then the environment, then the defaults that no other probe has been given. */
-export function pathsInUse(options: ReturnType<typeof pathsRule>, environment: Environment): Paths {
+export function pathsInUse(
+  options: ReturnType<typeof pathsRule>,
+  environment: Environment,
+  defaults: typeof DEFAULT_PATHS,
+): Paths {
   const fromEnvironment = (group: Group) =>
     environment.paths[group] && [
       ...new Set(environment.paths[group].map((path) => onePath(path, PATH_VARIABLES[group]))),
@@ -50,7 +60,7 @@ export function pathsInUse(options: ReturnType<typeof pathsRule>, environment: E
   const given = new Map(PROBES.map((group) => [group, options[group] ?? fromEnvironment(group)]));
   const taken = [...given.values()].flat();
   const pathsOf = (group: Group) =>
-    given.get(group) ?? DEFAULT_PATHS[group].filter((path) => !taken.includes(path));
+    given.get(group) ?? defaults[group].filter((path) => !taken.includes(path));
   const paths = {
     liveness: pathsOf("liveness"),
     readiness: pathsOf("readiness"),
@@ -71,7 +81,12 @@ export function pathsInUse(options: ReturnType<typeof pathsRule>, environment: E
 
 /** Longest first, so that `/healthz/readiness` wins over `/healthz`. */
 export function placesOf(paths: Paths): HealthPlace[] {
-  const probes = PROBES.flatMap((group) => paths[group].map((path) => ({ path, isExact: false, group })));
+  const isShared = (path: string) => paths.liveness.includes(path) && paths.startup.includes(path);
+  const probes = PROBES.flatMap((group) =>
+    paths[group]
+      .filter((path) => !(group === "startup" && isShared(path)))
+      .map((path) => ({ path, isExact: false, group, isAlsoStartup: isShared(path) })),
+  );
   const actuator = paths.actuator.flatMap((base) =>
     ACTUATOR_PARTS.map((part): HealthPlace => {
       const group = part === "/health/liveness" ? "liveness" : "readiness";
@@ -86,11 +101,29 @@ export function routesFor(
   endpoints: Record<Group, Endpoint>,
   isRefusal: (name: string) => boolean,
 ): HealthRoute[] {
-  return placesOf(paths).map(({ path, isExact, group, actuator }) => {
+  return placesOf(paths).map(({ path, isExact, group, isAlsoStartup, actuator }) => {
     const endpoint = endpoints[group];
+    if (isAlsoStartup) return { path, isExact, group, ...bothOf(endpoints.startup, endpoint) };
     const answer = actuator
       ? actuatorAnswer(actuator, endpoint, group === "readiness" ? isRefusal : () => false)
       : routeTo(endpoint, path).answer;
-    return { path, isExact, answer, group, checks: endpoint.checks };
+    return { path, isExact, answer, group, hasCheck: (name) => endpoint.checks.answersFor(name) };
   });
+}
+
+/** Passes when both pass. The reply is that of start-up while that fails, and then that of liveness. */
+function bothOf(startup: Endpoint, liveness: Endpoint): Pick<HealthRoute, "answer" | "hasCheck"> {
+  const answer = (url: string, probe: Probe) => {
+    if (startup.lacksCheckAt(url)) return liveness.answer(url, probe);
+    return startup.answer(url, {
+      accept: probe.accept,
+      userAgent: probe.userAgent,
+      req: probe.req,
+      asMessage: () => probe.asMessage(),
+      baseUrl: () => probe.baseUrl(),
+      reply: (reply) =>
+        reply.status >= 400 || liveness.lacksCheckAt(url) ? probe.reply(reply) : liveness.answer(url, probe),
+    });
+  };
+  return { answer, hasCheck: (name) => startup.checks.answersFor(name) || liveness.checks.answersFor(name) };
 }

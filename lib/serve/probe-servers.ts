@@ -1,5 +1,5 @@
 import type { IncomingMessage, Server, ServerResponse } from "node:http";
-import { intercept } from "../patches/server-emit.js";
+import { intercept, RANK } from "../patches/server-emit.js";
 import { isHealthChecker, loggablePath, noteProbeServer, wasAnswered } from "../support/callers.js";
 import { PATH_VARIABLES } from "../support/environment.js";
 import type { Log } from "../support/log.js";
@@ -10,8 +10,6 @@ import { answerProbe, nodeMiddleware } from "./node-adapter.js";
 import type { HealthRoute } from "./paths.js";
 
 const MAX_PATHS_WARNED_OF = 5;
-// A drain sees a request first, and an `attach` last: to an adoption, another health's `attach` is the service's own route.
-const RANK = { adopted: 1, attached: 2 };
 
 const serverRule = withMethods<Server>(
   "an HTTP, HTTPS or HTTP/2 server, such as the result of app.listen()",
@@ -33,7 +31,7 @@ export class ProbeServers {
   readonly #pathsWarnedOf = new Set<string>();
   /** Set while a shutdown is installed: the only ones of our own servers that may keep the process alive. */
   #keepingAlive: readonly unknown[] | undefined;
-  #servicePaths: Set<string> | undefined;
+  readonly #servicePaths = new Set<string>();
 
   constructor(routes: readonly HealthRoute[], log: Log, drainSignal: AbortSignal) {
     this.#routes = routes;
@@ -67,19 +65,19 @@ export class ProbeServers {
     };
     // Or our checks would run twice for each probe.
     this.unadopt(server);
-    this.#attached.set(server, intercept(server, "request", answer, RANK.attached));
+    this.#attached.set(server, intercept(server, "request", RANK.attachment, answer));
     noteAddress(server, this.#log);
   }
 
   adopt(server: Server): void {
-    if (this.#attached.has(server) || this.#adopted.has(server)) return;
+    if (this.#routes.length === 0 || this.#attached.has(server) || this.#adopted.has(server)) return;
     const adopted = new AdoptedServer(server, {
       routes: this.#routes,
       drainSignal: this.#drainSignal,
       onOther: this.#onOther,
-      onResult: (path, isServicesOwn) => this.#tellOfRoute(path, isServicesOwn),
+      onRoute: (path) => this.#tellOfRoute(path),
     });
-    this.#adopted.set(server, intercept(server, "request", adopted.intercept, RANK.adopted));
+    this.#adopted.set(server, intercept(server, "request", RANK.adoption, adopted.intercept));
   }
 
   unadopt(server: Server): void {
@@ -139,11 +137,9 @@ export class ProbeServers {
     );
   }
 
-  /** At the first result, and whenever a later one finds another route. */
-  #tellOfRoute(path: string, isServicesOwn: boolean): void {
-    if (this.#servicePaths && (!isServicesOwn || this.#servicePaths.has(path))) return;
-    this.#servicePaths ??= new Set();
-    if (isServicesOwn) this.#servicePaths.add(path);
+  #tellOfRoute(path: string): void {
+    if (this.#servicePaths.has(path)) return;
+    this.#servicePaths.add(path);
     this.#log.info(
       { servicePaths: [...this.#servicePaths] },
       "the service answers these probe paths itself, once our checks pass; to find them, it is asked for each probed path and for the same spelt backwards, such as /zydaer",

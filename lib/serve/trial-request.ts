@@ -1,22 +1,23 @@
 // Hands a server a GET in memory, as if a probe had sent it, and reads the reply.
+import type { EventEmitter } from "node:events";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { containErrors } from "../patches/uncaught-errors.js";
+import { guarded } from "../support/errors.js";
+import { MADE_UP } from "../support/marks.js";
 
 const NO_ANSWER_AFTER_MS = 10_000;
 const MAX_REPLY_BYTES = 64 * 1024;
 /** Those of HTTP/2, those of a body, and the one that would get us a body that we cannot read. */
 const DROPPED_HEADER = /^(:|content-length$|transfer-encoding$|expect$|accept-encoding$)/;
-const SOCKET_FIELDS = [
-  "remoteAddress",
-  "remotePort",
-  "remoteFamily",
-  "localAddress",
-  "localPort",
-  "encrypted",
-  "authorized",
-  "server",
-];
+const SOCKET_FIELDS = `remoteAddress remotePort remoteFamily localAddress localPort localFamily server
+  encrypted authorized authorizationError servername alpnProtocol`.split(/\s+/);
+const SOCKET_QUESTIONS =
+  `address getCertificate getCipher getEphemeralKeyInfo getPeerCertificate getPeerX509Certificate
+  getProtocol getSession getSharedSigalgs getX509Certificate isSessionReused`.split(/\s+/);
+const SOCKET_SETTERS = ["setTimeout", "setNoDelay", "setKeepAlive", "ref", "unref"];
+/** Node's own listeners for a connection, which would parse the socket. */
+const OF_NODE = /^(tlsC|c)onnectionListener$/;
 const HEAD_AND_BODY = /^(?:HTTP\S+ 1.*?\r\n\r\n)*(.*?)\r\n\r\n(.*)$/s;
 
 export interface TrialReply {
@@ -29,48 +30,70 @@ export interface TrialReply {
 /** Gives a request to the service. Returns whether anything listens. */
 export type Dispatch = (req: IncomingMessage, res: ServerResponse) => boolean;
 
-/** Never rejects. What the service throws before its reply ends only this request. */
-export function sendTrial(dispatch: Dispatch, probe: IncomingMessage, url: string): Promise<TrialReply> {
-  const http = process.getBuiltinModule("node:http");
-  const { promise, resolve } = deferred<TrialReply>();
-  let received = Buffer.alloc(0);
-  let stopContaining = () => {};
-
-  const end = (failure?: "threw" | "no answer") => {
-    const [, head = "", body = ""] = HEAD_AND_BODY.exec(received.toString()) ?? [];
-    const mediaType = /^content-type:\s*([^;\s]*)/im.exec(head)?.[1]?.toLowerCase() ?? "";
-    resolve({ status: failure === undefined || res.headersSent ? res.statusCode : failure, mediaType, body });
-    // A turn later, once the code that replied has run to its end.
-    setImmediate(() => {
-      clearTimeout(timer);
-      stopContaining();
-      socket.destroy();
-    });
-  };
-  const socket = stubSocket(probe.socket, (bytes) => {
-    if (received.length < MAX_REPLY_BYTES) received = Buffer.concat([received, bytes]);
-    else end();
-  });
-  const timer = setTimeout(end, NO_ANSWER_AFTER_MS, "no answer").unref();
-  const req = requestLike(probe, url, socket);
-  const res = new http.ServerResponse(req);
-  // With no chunk sizes in it, the body is as the service wrote it.
-  res.useChunkedEncodingByDefault = false;
-  res.assignSocket(socket);
-  res.on("finish", () => end()).on("close", () => end("threw"));
-  stopContaining = containErrors(
-    () => dispatch(req, res) || end("threw"),
-    () => end("threw"),
-  );
-  return promise;
+/** The probe that a trial imitates, and where it came. */
+export interface RealProbe {
+  readonly server: EventEmitter;
+  readonly dispatch: Dispatch;
+  readonly req: IncomingMessage;
+  readonly res: ServerResponse;
 }
 
-function requestLike(probe: IncomingMessage, url: string, socket: Socket): IncomingMessage {
+/** Never rejects. What the service throws for this request, before its reply or in the 10 s that it may take, crashes nothing. */
+export function sendTrial(real: RealProbe, url: string): Promise<TrialReply> {
+  // The server may have classes of its own. Those of HTTP/2 need a stream, so there Node's own must do.
+  const classes =
+    real.req.httpVersionMajor < 2
+      ? { IncomingMessage: real.req.constructor, ServerResponse: real.res.constructor }
+      : process.getBuiltinModule("node:http");
+  let received = Buffer.alloc(0);
+
+  return new Promise((resolve) => {
+    const end = (failure?: "threw" | "no answer") => {
+      const [, head = "", body = ""] = HEAD_AND_BODY.exec(received.toString()) ?? [];
+      const mediaType = /^content-type:\s*([^;\s]*)/im.exec(head)?.[1]?.toLowerCase() ?? "";
+      resolve({
+        status: failure === undefined || res.headersSent ? res.statusCode : failure,
+        mediaType,
+        body,
+      });
+      // As after a real reply, the request ends and closes. The socket follows once the code that replied has run.
+      req.resume();
+      setImmediate(() => socket.destroy());
+    };
+    const socket = stubSocket(real.req.socket, (bytes) => {
+      if (received.length < MAX_REPLY_BYTES) received = Buffer.concat([received, bytes]);
+      else end();
+    });
+    const req = fillLike(real.req, url, Reflect.construct(classes.IncomingMessage, [socket]));
+    const res: ServerResponse = Reflect.construct(classes.ServerResponse, [req]);
+    // With no chunk sizes in it, the body is as the service wrote it.
+    res.useChunkedEncodingByDefault = false;
+    res.assignSocket(socket);
+    res.on("finish", () => end()).on("close", () => res.writableFinished || end("threw"));
+    const start = () => {
+      announce(real.server, socket);
+      if (!real.dispatch(req, res)) end("threw");
+    };
+    const stopContaining = containErrors(start, () => end("threw"));
+    setTimeout(() => {
+      end("no answer");
+      stopContaining();
+    }, NO_ANSWER_AFTER_MS).unref();
+  });
+}
+
+/** Lets the service's listeners set up what they keep for a connection. One that cannot use our socket is passed over. */
+function announce(server: EventEmitter, socket: Socket): void {
+  for (const listener of ["connection", "secureConnection"].flatMap((event) => server.rawListeners(event)))
+    if (!OF_NODE.test(listener.name)) guarded(() => listener.call(server, socket));
+}
+
+function fillLike(probe: IncomingMessage, url: string, req: IncomingMessage): IncomingMessage {
   const host = probe.headers.host ?? probe.headers[":authority"];
   const entries = Object.entries({ ...probe.headers, host }).filter(
     ([name, value]) => value !== undefined && !DROPPED_HEADER.test(name),
   );
-  const req = Object.assign(new (process.getBuiltinModule("node:http").IncomingMessage)(socket), {
+  Object.assign(req, {
     method: "GET",
     url,
     httpVersion: "1.1",
@@ -96,25 +119,14 @@ function stubSocket(real: Socket, onBytes: (bytes: Buffer) => void): Socket {
     },
   });
   const ignore = () => stub;
-  const fields = Object.fromEntries(SOCKET_FIELDS.map((name) => [name, Reflect.get(real, name)]));
-  const ofTls = "getPeerCertificate" in real && {
-    getPeerCertificate: (real.getPeerCertificate as () => unknown).bind(real),
-  };
-  const methods = {
-    setTimeout: ignore,
-    setNoDelay: ignore,
-    setKeepAlive: ignore,
-    ref: ignore,
-    unref: ignore,
-  };
-  const address = () => ({ address: fields.localAddress, port: fields.localPort });
-  return Object.assign(stub.on("error", ignore), fields, ofTls, methods, { address }) as unknown as Socket;
-}
-
-function deferred<T>() {
-  let resolve = (_value: T) => {};
-  const promise = new Promise<T>((given) => {
-    resolve = given;
-  });
-  return { promise, resolve };
+  const ofReal = (name: string) => guarded(() => Reflect.get(real, name));
+  const imitated = Object.fromEntries(
+    [
+      ...SOCKET_FIELDS.map((name) => [name, ofReal(name)]),
+      ...SOCKET_QUESTIONS.map((name) => [name, ofReal(name)?.bind(real)]),
+      ...SOCKET_SETTERS.map((name) => [name, ignore]),
+      [MADE_UP, true],
+    ].filter(([, value]) => value !== undefined),
+  );
+  return Object.assign(stub.on("error", ignore), imitated);
 }

@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Checks } from "../engine/types.js";
 import type { Logger, NestLogger } from "../support/loggers.js";
+import type { Milliseconds } from "../support/options.js";
 
 /** Fits Express, Connect and `http.createServer`. */
 export type Middleware = (req: IncomingMessage, res: ServerResponse, next?: () => void) => void;
@@ -22,7 +23,7 @@ export interface HandlerOptions {
   /** The word in the last line, in logs and in metrics. Default `"healthz"`. */
   name?: string;
   /** Deadline of one call of a check. Default 900, just under the kubelet's 1 s. */
-  timeoutMs?: number;
+  timeoutMs?: Milliseconds;
   /** Default 500. */
   failureStatus?: number;
   /**

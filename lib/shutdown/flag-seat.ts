@@ -13,8 +13,6 @@ export interface Children {
   onChange: () => void;
   /** While this is true, the children that the process starts do not get the flag. */
   withholdFlag(isWithheld: boolean): void;
-  /** Passes the signal to the workers. Resolves when they have ended, to whether one failed. */
-  stopWorkers(signal: string): Promise<boolean>;
 }
 
 /** The flag's place in the process. `NODE_OPTIONS` also reaches npm and build steps, so it acts only where there is a server. */

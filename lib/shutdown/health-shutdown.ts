@@ -2,14 +2,16 @@ import type { Server } from "node:http";
 import { type GivenServer, serversRule } from "../connections/recognise.js";
 import type { ServerDrain } from "../connections/server-drain.js";
 import type { Shed, Shedder } from "../connections/shedding.js";
+import { connectionCountOf } from "../patches/node-internals.js";
 import { DELAY, type Environment, GRACE } from "../support/environment.js";
 import type { Log } from "../support/log.js";
 import { withMethods } from "../support/options.js";
-import { noteAddress } from "../support/reachability.js";
+import { noteAddress, warnOfDeafShell } from "../support/reachability.js";
 import type { TerminationLog } from "../support/termination-log.js";
 import type { Children } from "./flag-seat.js";
 import { Member, type StoppingHealth } from "./member.js";
 import { adoptOptionsRule, type Options, shutdownOptionsRule } from "./options.js";
+import { hasOtherVersion } from "./other-versions.js";
 import { processOwner } from "./owner.js";
 import { type Plan, planOf } from "./plan.js";
 import { Stop } from "./stop.js";
@@ -34,7 +36,7 @@ export interface ServedHealth {
   keepAliveOnly(servers: readonly unknown[] | undefined): void;
   /** Fails readiness, and aborts `drainSignal`. */
   beginDrain(): void;
-  rest(): void;
+  stopInBackground(): void;
   close(): Promise<void>;
 }
 
@@ -48,6 +50,7 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   #installed: Member | undefined;
   #flag: Member | undefined;
   #hasToldOfShedding = false;
+  #hasToldOfRuntime = false;
 
   constructor(health: ServedHealth) {
     this.#health = health;
@@ -70,6 +73,7 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     const greet = () => {
       servers.observers.delete(greet);
       onFirstServer();
+      warnOfDeafShell(this.#health.log);
       const { isDelayShortened, drainDelayMs, timeoutMs } = this.#planOf(member.options, FLAG);
       const message = `${DELAY} does not fit in the time that a stop may take, and was shortened; raise ${GRACE}`;
       if (isDelayShortened && !this.#installed) this.#health.log.warn({ drainDelayMs, timeoutMs }, message);
@@ -88,7 +92,8 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   followReadiness(): void {
     const sheds = this.#whomToShed();
     if (sheds === this.sheds) return;
-    [this.sheds, this.#hasToldOfShedding] = [sheds, false];
+    this.sheds = sheds;
+    this.#hasToldOfShedding = false;
     const drains = this.#drains;
     for (const drain of drains) drain.shedFor(this);
     if (sheds === "everyone" && drains.length > 0) this.sentOneAway();
@@ -102,8 +107,18 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   }
 
   follow(drain: ServerDrain): void {
+    const { log, environment } = this.#health;
     drain.shedFor(this);
-    noteAddress(drain.server, this.#health.log);
+    noteAddress(drain.server, log);
+    // Another version's stop would not know to undo it.
+    if (environment.isInPod && !hasOtherVersion()) drain.lengthenKeepAlive();
+    if (connectionCountOf(drain.server) === undefined && !this.#hasToldOfRuntime) {
+      this.#hasToldOfRuntime = true;
+      log.warn(
+        {},
+        "this runtime does not show a server's connections, so a stop may not wait for the requests in flight",
+      );
+    }
   }
 
   planFor(options: Options, way: WayIn): Plan {
@@ -114,11 +129,12 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   }
 
   beginDrain(): void {
+    for (const drain of this.#drains) drain.restoreKeepAlive();
     this.#health.beginDrain();
   }
 
-  rest(): void {
-    this.#health.rest();
+  stopInBackground(): void {
+    this.#health.stopInBackground();
   }
 
   close(): Promise<void> {
@@ -155,11 +171,16 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   };
 
   #install(way: WayIn, options: Options, given: readonly GivenServer[]): ShutdownController {
-    const [owner, earlier] = [this.#owner, this.#installed?.way.name];
+    const owner = this.#owner;
+    const earlier = this.#installed?.way.name;
     if (earlier)
       throw new Error(`${earlier} is already installed on this health; make one call, with all the servers`);
     // Throws now, and not at the signal, if the times do not fit.
     this.#planOf(options, way);
+    if (options.signals.length > 0) {
+      owner.claimSignals();
+      warnOfDeafShell(this.#health.log);
+    }
     const member = this.#newMember(way, options);
     this.#installed = member;
     this.#health.log.load();
@@ -174,6 +195,7 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     this.followReadiness();
 
     const shutdown = async () => {
+      member.isAwaited = true;
       if (!member.hasBegun) void this.#stopAlone(member);
       await member.finished;
     };
@@ -192,7 +214,8 @@ export class HealthShutdown implements StoppingHealth, Shedder {
 
   #uninstall(member: Member): void {
     if (this.#installed !== member) return;
-    const [owner, drains] = [this.#owner, this.#drains];
+    const owner = this.#owner;
+    const drains = this.#drains;
     // Under the flag, `adopt` has only given options to the adoption that was there. So that ends with it.
     const flag = member.way.drainsEveryServer ? this.#flag : undefined;
     this.#installed = undefined;
@@ -200,7 +223,7 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     this.#health.keepAliveOnly(this.#flag && []);
     if (!this.#flag) {
       for (const drain of drains) {
-        drain.shedFor(this, false);
+        drain.forgetShedder(this);
         this.#health.unadopt(drain.server);
       }
       owner.servers.observers.delete(this.#adoptServer);

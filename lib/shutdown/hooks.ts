@@ -1,9 +1,8 @@
 import { withDeadline } from "../support/deadline.js";
+import { MAX_RESERVE_PER_HOOK_MS } from "../support/stop-times.js";
 import type { Options } from "./options.js";
 import type { StopLog } from "./stop-log.js";
 import type { ShutdownHook } from "./types.js";
-
-const MAX_RESERVE_PER_HOOK_MS = 1000;
 
 /** The hooks of one health. Each runs once, even if a signal comes during that health's `shutdown()`. */
 export class Hooks {
@@ -19,8 +18,15 @@ export class Hooks {
     this.#log = log;
   }
 
-  get skipsOnClose(): boolean {
+  /** Whether there are `onClose` hooks that have yet to start. */
+  get owesOnClose(): boolean {
     return this.#options.onClose.length > 0 && !this.#runs.has("onClose");
+  }
+
+  /** The hooks that an exit by other code cuts short. If no listener has had the signal, the last hook is what exits. */
+  abandonedByExit({ mayBeListeners }: { mayBeListeners: boolean }): string[] {
+    const last = `onClose[${this.#options.onClose.length - 1}]`;
+    return [...this.running].filter((label) => mayBeListeners || label !== last);
   }
 
   /** Starts them together. `deadline` is a reading of `performance.now()`. Never rejects. */
@@ -30,12 +36,22 @@ export class Hooks {
     return this.#once(name, () => Promise.all(this.#options[name].map(startOne)));
   }
 
-  /** Runs `onClose` in order. A hook may take nearly all the time, but one that hangs must leave some to each later step. */
-  close(deadline: number, stepsAfter: number): Promise<unknown> {
+  /** Resolves when each hook that has been started has ended, or has run out of time. */
+  settled(): Promise<unknown> {
+    return Promise.all(this.#runs.values());
+  }
+
+  /**
+   * Runs `onClose` in order, after the earlier hooks. A hook may take nearly all the time, but one that hangs must
+   * leave some to each later hook, and to the listeners if they follow.
+   */
+  async close(deadline: number, { listenersFollow }: { listenersFollow: boolean }): Promise<unknown> {
     const { onClose } = this.#options;
+    await this.settled();
     return this.#once("onClose", async () => {
       for (const [index, hook] of onClose.entries()) {
-        const [leftMs, stepsLeft] = [deadline - performance.now(), onClose.length - index + stepsAfter];
+        const leftMs = deadline - performance.now();
+        const stepsLeft = onClose.length - index + Number(listenersFollow);
         const reserveEachMs = Math.min(MAX_RESERVE_PER_HOOK_MS, leftMs / stepsLeft);
         await this.#run(hook, `onClose[${index}]`, Math.max(0, leftMs - reserveEachMs * (stepsLeft - 1)));
       }

@@ -15,7 +15,7 @@ export interface StoppingHealth {
   /** Fails readiness, and aborts `drainSignal`. */
   beginDrain(): void;
   /** Stops the background checks, and lets the probes' own servers keep the process alive no longer. */
-  rest(): void;
+  stopInBackground(): void;
   close(): Promise<void>;
   /** Made anew for each stop, since a Eureka client may have registered meanwhile. */
   planFor(options: Options, way: WayIn): Plan;
@@ -34,6 +34,8 @@ export class Member {
   readonly drains = new Set<ServerDrain>();
   readonly protocolServers: ProtocolServer[] = [];
   readonly finished: Promise<{ clean: boolean }>;
+  /** Whether the service has called `shutdown()`, and so is waiting for the end of the stop. */
+  isAwaited = false;
 
   #phase: "serving" | "stopping" | "finished" = "serving";
   #announce = (_result: { clean: boolean }) => {};

@@ -2,26 +2,26 @@ import { serversRule } from "../connections/recognise.js";
 import {
   boolean,
   callable,
-  listOf,
   milliseconds,
   oneOrMany,
   optional,
+  type Rule,
   rule,
   shape,
 } from "../support/options.js";
+import { numberOfSignal } from "../support/process.js";
 import type { ShutdownHook } from "./types.js";
 
 // A smaller number was surely meant as seconds.
 const MIN_TIMEOUT_MS = 100;
 
 const hooksRule = optional(oneOrMany(callable<ShutdownHook>()), []);
-const signalRule = rule<NodeJS.Signals>(
+const catchableSignal = rule<NodeJS.Signals>(
   'the name of a signal that can be caught, such as "SIGTERM"',
-  (name) =>
-    Object.hasOwn(process.getBuiltinModule("node:os").constants.signals, name as string) &&
-    name !== "SIGKILL" &&
-    name !== "SIGSTOP",
+  (name) => numberOfSignal(name as string) !== undefined && name !== "SIGKILL" && name !== "SIGSTOP",
 );
+const signalRule: Rule<NodeJS.Signals> = (name, label) =>
+  catchableSignal(typeof name === "string" ? name.trim().toUpperCase() : name, label);
 
 const rules = {
   drainDelayMs: optional(milliseconds(0)),
@@ -31,7 +31,7 @@ const rules = {
   onDrain: hooksRule,
   onStopListening: hooksRule,
   onClose: hooksRule,
-  signals: optional(listOf(signalRule), ["SIGTERM", "SIGINT"]),
+  signals: optional(oneOrMany(signalRule), ["SIGTERM", "SIGINT"]),
   drainOnCrash: optional(boolean, false),
   shedWhenUnready: optional(boolean),
 };

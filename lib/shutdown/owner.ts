@@ -2,16 +2,21 @@
 import { ProcessServers } from "../connections/process-servers.js";
 import { SignalGate } from "../patches/signal-gate.js";
 import { setDeadline } from "../support/deadline.js";
+import { guarded } from "../support/errors.js";
 import { listenFirst } from "../support/listen.js";
-import { sharedOn } from "../support/process.js";
+import { numberOfSignal, sharedOn } from "../support/process.js";
+import { REPEAT_WINDOW_MS } from "../support/stop-times.js";
 import { catchCrashes } from "./crashes.js";
 import { type Children, FlagSeat } from "./flag-seat.js";
 import type { Member } from "./member.js";
+import { isSignalHeldElsewhere, leaveOnlyProbes, preloadsOf, TWO_VERSIONS } from "./other-versions.js";
 import { Stop } from "./stop.js";
 import type { Cause } from "./stop-log.js";
 
-// npm, shells and init programs pass a signal on, and the process gets the original too.
-const REPEAT_WINDOW_MS = 1000;
+const FAILURE = 1;
+const KILLED_BY_SIGNAL = 128;
+/** The codes that claim a good stop. 130 and 143 say only that a signal ended the process, and Next.js exits with them. */
+const SUCCESSES = [0, 130, 143];
 
 /** The same one for the ESM and the CommonJS copy of the package. */
 export const processOwner = () => sharedOn(process, "process-owner", () => new Owner());
@@ -27,7 +32,7 @@ export class Owner {
   /** The stop that ends the process. */
   #stop: Stop | undefined;
   #hasCrashed = false;
-  #workersFailed: Promise<boolean> | undefined;
+  #stopWatchingVersions: (() => void) | undefined;
   #cancelRepeatWindow: (() => void) | undefined;
   #isRepeatWindowOver = false;
   #stopWatchingExit = () => {};
@@ -35,6 +40,12 @@ export class Owner {
   /** Once it is, its servers must stay closed and its signals caught, until it is gone. */
   get isEndingProcess(): boolean {
     return this.#stop !== undefined;
+  }
+
+  /** Has the preloads of other versions give way to a shutdown from code. Throws if another version keeps the signal. */
+  claimSignals(): void {
+    for (const health of preloadsOf("other versions")) guarded(() => leaveOnlyProbes(health));
+    if (isSignalHeldElsewhere(this.#gates.size)) throw new Error(TWO_VERSIONS);
   }
 
   join(member: Member): void {
@@ -82,7 +93,32 @@ export class Owner {
     this.#stopCatchingCrashes?.();
     this.#stopCatchingCrashes = catchesCrashes ? this.#catchCrashes() : undefined;
     const adopts = this.#flag !== undefined || acting.some(({ way }) => way.drainsEveryServer);
-    this.servers.look(adopts || catchesCrashes || taken.size > 0);
+    this.#stopWatchingVersions?.();
+    this.#stopWatchingVersions = this.#gates.size > 0 ? this.#watchForOtherVersions() : undefined;
+    this.servers.watch(adopts || catchesCrashes || taken.size > 0);
+  }
+
+  /** A version that knows nothing of this one may begin to hold the signal at any time. Its gates show as they are made. */
+  #watchForOtherVersions(): () => void {
+    const settle = () => {
+      if (!isSignalHeldElsewhere(this.#gates.size)) return;
+      const isFromCode = [...this.#members].some(({ options }) => options.signals.length > 0);
+      if (!isFromCode)
+        for (const health of preloadsOf("this version")) guarded(() => leaveOnlyProbes(health));
+      try {
+        if (isFromCode) this.claimSignals();
+      } catch (error) {
+        // Or the two would go on wrapping each other in a process that survives this error.
+        for (const member of this.#members) this.leave(member);
+        throw error;
+      }
+    };
+    queueMicrotask(settle);
+    return listenFirst(
+      process,
+      "newListener",
+      (event: unknown) => event === "removeListener" && queueMicrotask(settle),
+    );
   }
 
   #gateFor(signal: string): SignalGate {
@@ -113,14 +149,16 @@ export class Owner {
     if (this.#stop?.signal.phase === "handed back" && gate.hasListeners) return false;
     if (signal === "SIGINT" && this.#isRepeatWindowOver) void this.#interrupt();
     if (!this.#cancelRepeatWindow) this.#openRepeatWindow();
-    if (flag?.children.hasWorkers && !gate.hasListeners)
-      this.#workersFailed ??= flag.children.stopWorkers(signal);
-    this.#beginStop({ signal }).signal.hold(gate);
+    const stop = this.#beginStop({ signal });
+    stop.signal.hold(gate);
+    // Under the flag, nothing else in this primary will stop its workers, so they need not wait for its own stop.
+    if (flag?.children.hasWorkers && !gate.hasListeners) void stop.stopWorkers();
     return true;
   }
 
   #beginsStop(signal: string, gate: SignalGate): boolean {
-    const [flag, acting] = [this.#flag, this.#acting];
+    const flag = this.#flag;
+    const acting = this.#acting;
     if (!acting.some(({ options }) => options.signals.some((each) => each === signal))) return false;
     if (!flag || acting[0] !== flag.member) return true;
     // A cluster's primary that has a listener stops its workers itself.
@@ -153,7 +191,7 @@ export class Owner {
         for (const drain of [...this.servers.drains, ...acting.flatMap(({ drains }) => [...drains])])
           drain.failLastThrower();
       },
-      starved: () => process.exit(1),
+      starved: () => process.exit(FAILURE),
     });
   }
 
@@ -163,19 +201,18 @@ export class Owner {
     this.#stop = stop;
     // First, so that a logger which flushes itself at the exit has the lines by then.
     this.#stopWatchingExit = listenFirst(process, "exit", (code: number) => {
-      if (this.#hasCrashed && !code) process.exitCode = 1;
       stop.exiting(code);
+      if ((this.#hasCrashed || !stop.isClean) && SUCCESSES.includes(Number(code))) process.exitCode = FAILURE;
     });
     void stop.run().then(() => this.#exitAfter(stop, cause));
     if (this.#flag) stop.include(this.#flag.member.health);
     return stop;
   }
 
-  async #exitAfter(stop: Stop, { signal = "" }: Cause): Promise<void> {
-    if ((await this.#workersFailed) || this.#hasCrashed || !stop.isClean) return this.#exit(1);
-    const numbers: Record<string, number> = process.getBuiltinModule("node:os").constants.signals;
-    const usualCode = stop.plan.way.exitsAsIfKilled ? 128 + (numbers[signal] ?? 0) : 0;
-    this.#exit(Number(process.exitCode ?? 0) || usualCode);
+  #exitAfter(stop: Stop, { signal = "" }: Cause): void {
+    const usualCode = stop.plan.way.exitsAsIfKilled ? KILLED_BY_SIGNAL + (numberOfSignal(signal) ?? 0) : 0;
+    const isGood = stop.isClean && !this.#hasCrashed;
+    this.#exit(isGood ? Number(process.exitCode ?? 0) || usualCode : FAILURE);
   }
 
   /** Ctrl-C, for a second time. */
@@ -187,7 +224,7 @@ export class Owner {
       flushes.push(log.flush());
     });
     await Promise.all(flushes);
-    this.#exit(1);
+    this.#exit(FAILURE);
   }
 
   #exit(code: number): void {

@@ -1,33 +1,45 @@
-// The times of a stop. By default under Kubernetes: a delay of 5 s that callers can stretch to 15 s, the cut-off
-// at 20 s (24 s if nothing runs after it), and the time-out at 25 s.
+// Fits the times of a stop to a service. By default under Kubernetes: a delay of 5 s that callers can stretch to 15 s,
+// the cut-off at 20 s (24 s if nothing runs after it), and the time-out at 25 s.
 import { DELAY, type Environment, GRACE } from "../support/environment.js";
+import {
+  CLEAN_UP_SHARE,
+  CLOUD_RUN_GRACE_MS,
+  DEFAULT_TIMEOUT_MS,
+  EXIT_SHARE,
+  LISTENERS_HEAD_START_MS,
+  MAX_CLEAN_UP_MS,
+  MAX_MARGIN_TO_SIGKILL_MS,
+  PATIENCE_MS,
+  USUAL_DELAY_MS,
+  WAITING_SHARE,
+} from "../support/stop-times.js";
 import type { Options } from "./options.js";
 import { FLAG, type WayIn } from "./ways-in.js";
-
-const DEFAULT_TIMEOUT_MS = 25_000;
-const CLOUD_RUN_GRACE_MS = 10_000;
-const MAX_MARGIN_TO_SIGKILL_MS = 5000;
-const USUAL_DELAY_MS = 5000;
-const MAX_DELAY_SHARE = 3 / 5;
-const MAX_RESERVE_MS = 5000;
 
 /** Each time counts from the start of the stop. */
 export interface Plan {
   readonly way: WayIn;
   readonly drainDelayMs: number;
   readonly maxDrainDelayMs: number;
+  readonly idleGraceMs: number;
+  /** The end of the time that may go to waiting for others. */
+  readonly waitingEndsMs: number;
+  /** The start of the time that is kept for cleaning up. */
+  readonly cleanUpFromMs: number;
   /** When connections are destroyed, to leave time for the hooks and the exit. */
   readonly cutOffMs: number;
+  /** Nothing keeps the signal from the listeners beyond this. */
+  readonly lastHoldMs: number;
   readonly timeoutMs: number;
-  /** Undefined stands for each server's `keepAliveTimeout`. */
-  readonly idleGraceMs: number | undefined;
+  /** Outside a pod and with no delay, SIGKILL may be only 10 s away. */
+  readonly isHurried: boolean;
+  /** Whether we end a process at `timeoutMs` that its listeners have left running. Only code can ask for that. */
+  readonly exitsAtTimeout: boolean;
+  /** Whether `KUBE_HEALTHZ_DELAY` did not fit. */
+  readonly isDelayShortened: boolean;
   /** For the log: "options", a variable, a platform or "default". */
   readonly delayFrom: string;
   readonly timeoutFrom: string;
-  /** Whether `KUBE_HEALTHZ_DELAY` did not fit. */
-  readonly isDelayShortened: boolean;
-  /** Whether the service's listeners get the signal only after `onClose`. */
-  readonly listenersComeLast: boolean;
 }
 
 /** What a plan depends on, besides its options. */
@@ -39,18 +51,20 @@ export interface Circumstances {
 
 /** Throws if the times do not fit together. Defaults always give way, so options that work on a laptop work in a pod. */
 export function planOf(options: Options, way: WayIn, circumstances: Circumstances): Plan {
-  const { graceMs, platform } = circumstances.environment;
+  const { graceMs, delayMs, platform } = circumstances.environment;
   const planWithin = (timeoutMs: number, from: string) => fit(options, way, circumstances, timeoutMs, from);
-  if (options.timeoutMs !== undefined) return orRefuse(planWithin(options.timeoutMs, "options"));
+  const accept = (plan: Plan) =>
+    orRefuse(plan, options.drainDelayMs === undefined && plan.drainDelayMs === delayMs);
+  if (options.timeoutMs !== undefined) return accept(planWithin(options.timeoutMs, "options"));
 
   const knownGraceMs = graceMs ?? (platform === "Cloud Run" ? CLOUD_RUN_GRACE_MS : undefined);
   if (knownGraceMs !== undefined) {
     const timeoutMs = Math.round(knownGraceMs - Math.min(knownGraceMs / 6, MAX_MARGIN_TO_SIGKILL_MS));
     const plan = planWithin(timeoutMs, graceMs === undefined ? "Cloud Run" : GRACE);
     const codeNeedsMore = Math.max(options.drainDelayMs ?? 0, options.maxDrainDelayMs ?? 0) >= plan.cutOffMs;
-    if (!codeNeedsMore || timeoutMs >= DEFAULT_TIMEOUT_MS) return orRefuse(plan);
+    if (!codeNeedsMore || timeoutMs >= DEFAULT_TIMEOUT_MS) return accept(plan);
   }
-  return orRefuse(planWithin(DEFAULT_TIMEOUT_MS, "default"));
+  return accept(planWithin(DEFAULT_TIMEOUT_MS, "default"));
 }
 
 /** The plan of a stop that several healths share: the longest delay, and the longest time-out. */
@@ -58,17 +72,17 @@ export function longestOf(plans: readonly Plan[]): Plan {
   const most = (pick: (plan: Plan) => number) => plans.reduce((a, b) => (pick(b) > pick(a) ? b : a));
   const { drainDelayMs, delayFrom } = most((plan) => plan.drainDelayMs);
   const { maxDrainDelayMs, cutOffMs: cutOffAfterDelayMs } = most((plan) => plan.maxDrainDelayMs);
-  const { timeoutMs, timeoutFrom } = most((plan) => plan.timeoutMs);
-  const cutOffMs = timeoutMs - Math.max(...plans.map((plan) => plan.timeoutMs - plan.cutOffMs));
+  const longest = most((plan) => plan.timeoutMs);
+  const cutOffMs = longest.timeoutMs - Math.max(...plans.map((plan) => plan.timeoutMs - plan.cutOffMs));
   return {
-    ...most(({ way, listenersComeLast }) => Number(way.listenersEndProcess) + Number(listenersComeLast)),
+    ...longest,
+    way: most(({ way }) => Number(way.listenersEndProcess)).way,
     drainDelayMs,
-    maxDrainDelayMs,
-    cutOffMs: cutOffMs > maxDrainDelayMs ? cutOffMs : cutOffAfterDelayMs,
-    timeoutMs,
-    idleGraceMs: most((plan) => plan.idleGraceMs ?? Infinity).idleGraceMs,
     delayFrom,
-    timeoutFrom,
+    maxDrainDelayMs,
+    idleGraceMs: most((plan) => plan.idleGraceMs).idleGraceMs,
+    cutOffMs: cutOffMs > maxDrainDelayMs ? cutOffMs : cutOffAfterDelayMs,
+    isHurried: plans.every(({ isHurried }) => isHurried),
   };
 }
 
@@ -80,26 +94,32 @@ function fit(
   timeoutFrom: string,
 ): Plan {
   const usual = usualDelay(circumstances, timeoutMs);
-  const longestMs = Math.floor(timeoutMs * MAX_DELAY_SHARE);
+  const waitingEndsMs = Math.floor(timeoutMs * WAITING_SHARE);
   const isDelayShortened = way === FLAG && usual.ms >= timeoutMs;
-  const wantedMs = options.drainDelayMs ?? (isDelayShortened ? longestMs : usual.ms);
+  const wantedMs = options.drainDelayMs ?? (isDelayShortened ? waitingEndsMs : usual.ms);
   const maxDrainDelayMs =
-    options.maxDrainDelayMs ?? options.drainDelayMs ?? (wantedMs > 0 ? Math.max(wantedMs, longestMs) : 0);
+    options.maxDrainDelayMs ?? options.drainDelayMs ?? (wantedMs > 0 ? Math.max(wantedMs, waitingEndsMs) : 0);
   const drainDelayMs = options.drainDelayMs ?? Math.min(wantedMs, maxDrainDelayMs);
-  // `onClose` and the listeners that end the process need time after the cut-off. The exit alone needs little.
-  const share = options.onClose.length > 0 || way.listenersEndProcess ? 1 / 4 : 1 / 20;
-  const reserveMs = Math.min((timeoutMs - drainDelayMs) * share, MAX_RESERVE_MS);
+  const keeping = (share: number) =>
+    timeoutMs - Math.min((timeoutMs - drainDelayMs) * share, MAX_CLEAN_UP_MS);
+  const cutOffMs = keeping(
+    options.onClose.length > 0 || way.listenersEndProcess ? CLEAN_UP_SHARE : EXIT_SHARE,
+  );
   return {
     way,
     drainDelayMs,
     maxDrainDelayMs,
-    cutOffMs: timeoutMs - reserveMs,
+    idleGraceMs: options.idleGraceMs ?? (drainDelayMs > 0 ? PATIENCE_MS : 0),
+    waitingEndsMs,
+    cleanUpFromMs: keeping(CLEAN_UP_SHARE),
+    cutOffMs,
+    lastHoldMs: Math.min(cutOffMs, timeoutMs - LISTENERS_HEAD_START_MS),
     timeoutMs,
-    idleGraceMs: options.idleGraceMs ?? (drainDelayMs > 0 ? undefined : 0),
+    isHurried: drainDelayMs === 0 && !circumstances.environment.isInPod,
+    exitsAtTimeout: options.timeoutMs !== undefined,
+    isDelayShortened,
     delayFrom: drainDelayMs === wantedMs && options.drainDelayMs === undefined ? usual.from : "options",
     timeoutFrom,
-    isDelayShortened,
-    listenersComeLast: way.listenersEndProcess && options.onClose.length > 0,
   };
 }
 
@@ -112,12 +132,12 @@ function usualDelay({ environment, isRegistered }: Circumstances, timeoutMs: num
   return isRegistered ? { ms, from: "Eureka" } : { ms: 0, from: platform };
 }
 
-function orRefuse(plan: Plan): Plan {
+function orRefuse(plan: Plan, isDelayFromVariable: boolean): Plan {
   const { way, drainDelayMs, maxDrainDelayMs, cutOffMs, timeoutMs } = plan;
   const refuse = (problem: string) => {
     throw new TypeError(`${way.name} options.${problem}`);
   };
-  if (drainDelayMs >= timeoutMs && plan.delayFrom === DELAY) {
+  if (drainDelayMs >= timeoutMs && isDelayFromVariable) {
     throw new TypeError(
       `${DELAY} (${drainDelayMs} ms) must be less than the timeoutMs of ${way.name} (${timeoutMs}), which includes it; shorten it, or raise ${GRACE}`,
     );

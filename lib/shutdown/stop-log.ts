@@ -8,6 +8,14 @@ import { noteCrash, type TerminationLog } from "../support/termination-log.js";
 import type { Plan } from "./plan.js";
 
 const OLDEST_SHOWN = 5;
+const OTHER_CODE_EXITED = "other code called process.exit, or crashed, during the shutdown";
+
+interface Exit {
+  readonly unfinished: readonly Unfinished[];
+  readonly exitCode: number;
+  readonly wasInDelay: boolean;
+  readonly abandonedHooks: readonly string[];
+}
 
 /** Why a stop began. With neither field, someone called `shutdown()`. */
 export interface Cause {
@@ -38,7 +46,8 @@ export class StopLog {
   }
 
   finished(): void {
-    const [clean, durationMs] = [this.isClean, Math.round(performance.now() - this.#startedAt)];
+    const clean = this.isClean;
+    const durationMs = Math.round(performance.now() - this.#startedAt);
     this.#log[clean ? "info" : "warn"]({ clean, durationMs }, "shutdown finished");
   }
 
@@ -80,11 +89,17 @@ export class StopLog {
 
   waiting(unfinished: readonly Unfinished[], hooks: readonly string[]): void {
     const work = workIn(unfinished);
-    const [eventStreams, idleConnections] = [countOf(unfinished, "eventStream"), countOf(unfinished, "idle")];
-    if (work || hooks.length > 0) {
+    const eventStreams = countOf(unfinished, "eventStream");
+    const idleConnections = countOf(unfinished, "idle");
+    if (work?.requests || work?.otherConnections || work?.grpcServers) {
       this.#log.warn(
         { ...work, hooks },
-        "shutdown is waiting for open work; end endless replies in onStopListening, and loops on drainSignal",
+        "shutdown is waiting for open work; end endless replies in onStopListening",
+      );
+    } else if (work || hooks.length > 0) {
+      this.#log.warn(
+        { ...work, hooks },
+        `shutdown is waiting for tracked work or a hook; take no new job once drainSignal aborts, and for a long job raise the grace period and ${GRACE}`,
       );
     } else if (eventStreams > 0) {
       this.#log.info(
@@ -101,21 +116,38 @@ export class StopLog {
 
   cutOff(unfinished: readonly Unfinished[]): void {
     const work = workIn(unfinished);
+    this.#warnOfBrokenStreams(unfinished);
     if (work) this.#loss("warn", work, "shutdown cut off open connections", JSON.stringify(work));
   }
 
+  cutByListeners(requests: readonly Unfinished[]): void {
+    const work = workIn(requests);
+    if (work)
+      this.#loss("warn", work, "other code closed connections with open requests", JSON.stringify(work));
+  }
+
   /** The process is exiting, and not by our choice. If nothing was open and no caller could still come, nothing is lost. */
-  exited(
-    unfinished: readonly Unfinished[],
-    exitCode: number,
-    wasInDelay: boolean,
-    skipsOnClose: boolean,
-  ): void {
+  exited({ unfinished, exitCode, wasInDelay, abandonedHooks }: Exit): void {
     const work = workIn(unfinished);
-    const seen = "other code called process.exit, or crashed, during the shutdown";
-    if (work || wasInDelay) this.#loss("warn", { ...work, exitCode }, seen, work && JSON.stringify(work));
-    if (skipsOnClose)
-      this.#log.warn({ exitCode }, `onClose did not run, because ${seen}; leave the exit to us`);
+    const lost = abandonedHooks.length > 0 ? { ...work, hooks: abandonedHooks } : work;
+    this.#warnOfBrokenStreams(unfinished);
+    if (lost || wasInDelay)
+      this.#loss("warn", { ...lost, exitCode }, OTHER_CODE_EXITED, lost && JSON.stringify(lost));
+  }
+
+  skippedOnClose(exitCode: number): void {
+    this.#log.warn(
+      { exitCode },
+      `onClose did not run, because ${OTHER_CODE_EXITED}; use adopt, which runs onClose first`,
+    );
+  }
+
+  workersFailed(workers: number): void {
+    this.#loss("warn", { workers }, "a worker of the cluster exited with 1");
+  }
+
+  workersOutlasted(): void {
+    this.#loss("warn", {}, "a worker of the cluster was still running at timeoutMs");
   }
 
   interrupted(): void {
@@ -126,6 +158,16 @@ export class StopLog {
     const message = "the process was still running at timeoutMs, after its own listeners got the signal";
     if (isEnding) this.#loss("warn", { timeoutMs }, `${message}; have them close what they opened, or exit`);
     else this.#log.warn({ timeoutMs }, `${message}; if its grace period is longer, set ${GRACE}`);
+  }
+
+  /** This is no loss, since most streams are endless, and their callers connect again. */
+  #warnOfBrokenStreams(unfinished: readonly Unfinished[]): void {
+    const eventStreams = countOf(unfinished, "eventStream");
+    if (eventStreams > 0)
+      this.#log.warn(
+        { eventStreams },
+        "shutdown broke off event streams, which may have been finite; end them in onStopListening",
+      );
   }
 
   #loss(level: "warn" | "error", fields: object, message: string, detail?: string): void {

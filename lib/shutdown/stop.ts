@@ -1,30 +1,26 @@
 import type { ProcessServers } from "../connections/process-servers.js";
 import type { ServerDrain } from "../connections/server-drain.js";
 import { Traffic } from "../connections/traffic.js";
-import type { Unfinished } from "../connections/unfinished.js";
+import { some, type Unfinished } from "../connections/unfinished.js";
+import { settlesWithin } from "../support/deadline.js";
 import { nextTurn } from "../support/listen.js";
+import {
+  EXPLAIN_WAIT_AFTER_MS,
+  GOODBYE_MS,
+  LAST_MOMENTS_MS,
+  LISTENERS_HEAD_START_MS,
+  MAX_WAIT_FOR_REPLIES_MS,
+  PATIENCE_MS,
+} from "../support/stop-times.js";
+import { Backlog } from "./backlog.js";
+import { stopWorkers } from "./cluster-workers.js";
 import { waitForQuiet } from "./delay.js";
-import { HeldSignal, holdsListeners, mayYetFinish } from "./held-signal.js";
+import { HeldSignal } from "./held-signal.js";
+import { holdOf, holdTimes, isOld } from "./listener-rule.js";
 import type { Member, StoppingHealth } from "./member.js";
 import { longestOf, type Plan } from "./plan.js";
 import type { Cause, StopLog } from "./stop-log.js";
 import { sleepWhileBusy, Waiter } from "./waiter.js";
-
-const EXPLAIN_WAIT_AFTER_MS = 3000;
-// Just under 2 s, so that a WebSocket client which never stops sending has its close by then.
-const MAX_WAIT_FOR_REPLIES_MS = 1900;
-const LISTENERS_HEAD_START_MS = 1000;
-const LAST_MOMENTS_MS = 1000;
-const GOODBYE_MS = 250;
-
-/** The kinds that step 4 does not wait for, before it ends what would never end. */
-const NEEDS_NO_STREAM: readonly Unfinished["kind"][] = [
-  "eventStream",
-  "endless",
-  "tunnel",
-  "closing",
-  "idle",
-];
 
 /** One stop, from failing readiness to the last hook. `run` is the timeline. It never exits the process. */
 export class Stop {
@@ -36,21 +32,30 @@ export class Stop {
   readonly #servers: ProcessServers;
   readonly #healths = new Set<StoppingHealth>();
   readonly #startedAt = performance.now();
-  readonly #waiter = new Waiter();
+  readonly #waiter = new Waiter(() => this.#traffic.connectionCount);
   readonly #traffic: Traffic;
-  #phase: "delay" | "emptying" | "hooks" = "delay";
+  readonly #backlog: Backlog;
+  /** The requests whose connections other code has closed, since the listeners got the signal. */
+  readonly #cutByListeners: Unfinished[] = [];
+  #phase: "delay" | "emptying" | "cut off" | "over" = "delay";
   #hasCrashed = false;
+  #explanation: NodeJS.Timeout | undefined;
+  #workersStopped: Promise<void> | undefined;
 
   constructor(members: readonly Member[], servers: ProcessServers, cause: Cause) {
     this.plan = longestOf(members.map(({ plan }) => plan));
     this.#members = [...members];
     this.#servers = servers;
     this.#cause = cause;
+    const cutHere = (request: Unfinished) =>
+      this.#phase === "emptying" && this.signal.phase !== "held" && this.#cutByListeners.push(request);
     this.#traffic = new Traffic({
       idleGraceMs: this.plan.idleGraceMs,
-      leavesServersToOwner: this.plan.way.drainsEveryServer,
-      onChange: this.#waiter.changed,
+      awaitsLatecomers: !this.plan.isHurried,
+      areLeftToOwner: () => this.plan.way.drainsEveryServer || this.signal.hasListeners,
+      observer: { changed: this.#waiter.changed, cutHere },
     });
+    this.#backlog = new Backlog(this.#traffic, this.#members, this.#healths, this.#waiter);
   }
 
   get isClean(): boolean {
@@ -59,7 +64,7 @@ export class Stop {
 
   /** Resolves when the process may be ended, which is never if the service's listeners end it. It never rejects. */
   async run(): Promise<void> {
-    const { plan, signal } = this;
+    const { signal } = this;
 
     // 1. Tell routers, clients and workers that this instance is going.
     this.#servers.observers.add(this.#follow);
@@ -69,26 +74,23 @@ export class Stop {
     // 2. Go on serving until they have heard.
     await this.#waitOutDelay();
 
-    // 3. Close the ports, and wait for what is in flight. The service's own listeners may be what ends the streams.
-    const explanation = this.#stopListening();
-    if (signal.isAwaited && !plan.listenersComeLast) {
+    // 3. Close the ports, and let the requests finish. Then the listeners get the signal, unless they would end the
+    // process before `onClose` has run.
+    this.#stopListening();
+    if (signal.isAwaited && !(this.#listenersEndProcess && this.#owesOnClose)) {
       await this.#waitUntilListenersAreDue();
-      if (this.#listenersEndProcess) {
-        clearTimeout(explanation);
-        await this.#leaveToListeners();
-      }
-      await signal.passOn();
+      await this.#passSignalOn();
     }
 
-    // 4. End what would never end, and at the cut-off destroy what is left.
-    await this.#empty();
-    clearTimeout(explanation);
+    // 4. End what would never end by itself. At the cut-off, destroy what is left.
+    this.#closePorts();
+    if (!(await this.#endStreamsUntilEmpty())) await this.#cutOff();
 
     // 5. Release what the requests used.
     await this.#runOnClose();
-    if (signal.isAwaited && this.#listenersEndProcess) return this.#leaveToListeners();
-    if (signal.isAwaited) await signal.passOn();
-    await this.#giveListeners(LISTENERS_HEAD_START_MS, plan.timeoutMs);
+    if (signal.isAwaited) await this.#passSignalOn();
+    await this.#giveListeners(LISTENERS_HEAD_START_MS, this.plan.timeoutMs);
+    if (this.#endsProcess) await this.#closeRestOfProcess();
     await this.#finish();
   }
 
@@ -105,6 +107,14 @@ export class Stop {
     health.beginDrain();
   }
 
+  /** Passes the signal to a `node:cluster` primary's workers, once. The stop waits for them at its end. */
+  stopWorkers(): Promise<void> {
+    this.#workersStopped ??= stopWorkers(this.#cause.signal ?? "SIGTERM").then((failed) => {
+      if (failed > 0) this.tell((log) => log.workersFailed(failed));
+    });
+    return this.#workersStopped;
+  }
+
   /** After a crash the process must end, whatever its listeners do. */
   crashed(): void {
     this.#hasCrashed = true;
@@ -118,10 +128,13 @@ export class Stop {
 
   /** The process is exiting, and not by our choice. Writes that are made now still reach the kernel. */
   exiting(exitCode: number): void {
-    const unfinished = this.#unfinished();
-    for (const { end } of unfinished) end?.();
+    for (const { end } of this.#oldStreams("all")) end?.();
+    const unfinished = [...this.#backlog.items("all"), ...this.#cutByListeners.splice(0)];
+    for (const { breakOff } of unfinished) breakOff?.();
     for (const member of this.#members) {
-      member.log.exited(unfinished, exitCode, this.#phase === "delay", member.hooks.skipsOnClose);
+      const abandonedHooks = member.hooks.abandonedByExit({ mayBeListeners: this.signal.phase !== "held" });
+      member.log.exited({ unfinished, exitCode, wasInDelay: this.#phase === "delay", abandonedHooks });
+      if (member.hooks.owesOnClose) member.log.skippedOnClose(exitCode);
       member.finish();
       member.log.flushNow();
     }
@@ -138,8 +151,25 @@ export class Stop {
     for (const { log } of this.#members) say(log);
   }
 
+  get #endsProcess(): boolean {
+    return this.#cause.signal !== undefined || this.#cause.crash !== undefined;
+  }
+
   get #listenersEndProcess(): boolean {
     return this.plan.way.listenersEndProcess && !this.#hasCrashed && this.signal.phase !== "handed back";
+  }
+
+  get #owesOnClose(): boolean {
+    return this.#members.some(({ hooks }) => hooks.owesOnClose);
+  }
+
+  /** Whether nothing is left, and no request can come any more. */
+  get #isOver(): boolean {
+    return this.#phase === "cut off" || (!this.#traffic.hasOpenPort && this.#backlog.isEmpty);
+  }
+
+  get #elapsedMs(): number {
+    return performance.now() - this.#startedAt;
   }
 
   /** The reading of `performance.now()` at `ms` into the stop. */
@@ -148,9 +178,8 @@ export class Stop {
   }
 
   readonly #follow = (drain?: ServerDrain): void => {
-    const endsProcess = this.#cause.signal !== undefined || this.#cause.crash !== undefined;
     if (drain && this.plan.way.drainsEveryServer) this.#traffic.add(drain, "adopted");
-    else if (drain && endsProcess) this.#traffic.add(drain, "bystander");
+    else if (drain && this.#endsProcess) this.#traffic.add(drain, "bystander");
   };
 
   #begin(member: Member): void {
@@ -182,99 +211,148 @@ export class Stop {
       this.tell((log) => log.stillArriving(quietMs, maxDrainDelayMs));
   }
 
-  /** Returns the timer of a line that explains a long wait. */
-  #stopListening(): NodeJS.Timeout {
-    const halfOfRestMs = (this.#at(this.plan.cutOffMs) - performance.now()) / 2;
+  #stopListening(): void {
+    const halfOfRestMs = (this.plan.cutOffMs - this.#elapsedMs) / 2;
+    const inAtMost = (ms: number) => performance.now() + Math.min(ms, halfOfRestMs);
     this.#phase = "emptying";
-    this.#traffic.stopListening(!(this.plan.way.listenersClosePorts && this.signal.isAwaited));
-    const repliesSent = this.#waiter.until(
-      () => this.#unfinishedCode().length === 0,
-      performance.now() + Math.min(MAX_WAIT_FOR_REPLIES_MS, halfOfRestMs),
-    );
+    if (this.plan.way.listenersClosePorts && this.signal.isAwaited) this.#traffic.leavePortsOpen();
+    else this.#closePorts();
+    void this.#closeLaterPorts(inAtMost(PATIENCE_MS));
+
+    const repliesSent = this.#waiter.until(() => !this.#backlog.hasCode, inAtMost(MAX_WAIT_FOR_REPLIES_MS));
     this.#traffic.closeProtocolServers(repliesSent, (err) => this.tell((log) => log.closeFailed(err)));
     for (const member of this.#members) this.#startHooks(member, "onStopListening");
 
     const explain = () => {
-      const unfinished = this.#unfinished();
+      const unfinished = [...this.#backlog.items("awaited")];
       for (const { log, hooks } of this.#members) log.waiting(unfinished, [...hooks.running]);
     };
-    return setTimeout(explain, Math.min(EXPLAIN_WAIT_AFTER_MS, halfOfRestMs));
+    this.#explanation = setTimeout(explain, Math.min(EXPLAIN_WAIT_AFTER_MS, halfOfRestMs));
+  }
+
+  #closePorts(): void {
+    this.#traffic.beginClosing();
+    this.#traffic.closePorts(this.#traffic.duePorts({ isOverdue: false }));
+  }
+
+  /** Runs beside the other steps, for the ports that stay open because another server may need them. */
+  async #closeLaterPorts(overdueAt: number): Promise<void> {
+    const due = () => this.#traffic.duePorts({ isOverdue: performance.now() >= overdueAt });
+    while (this.#phase !== "over") {
+      await this.#waiter.until(() => this.#phase === "over" || due().length > 0);
+      this.#traffic.closePorts(due());
+    }
   }
 
   async #waitUntilListenersAreDue(): Promise<void> {
-    const closedAt = performance.now();
-    const holds = (item: Unfinished) => holdsListeners(item, performance.now() - closedAt, this.plan);
-    await this.#waiter.until(() => !this.#unfinished().some(holds), this.#at(this.plan.cutOffMs));
+    const times = holdTimes(this.plan, this.#elapsedMs);
+    const areDue = () => {
+      const elapsedMs = this.#elapsedMs;
+      return !some(this.#backlog.items("awaited"), (item) => elapsedMs < times[holdOf(item, this.plan)]);
+    };
+    await this.#backlog.untilDelivered(areDue, this.#at(times.long));
   }
 
-  /**
-   * Gives the listeners the signal, and the process with it. From here on we destroy nothing, and keep nothing alive.
-   * Resolves only if the rest of the stop is ours after all.
-   */
-  async #leaveToListeners(): Promise<void> {
-    const { timeoutMs, cutOffMs, timeoutFrom } = this.plan;
+  /** If the listeners end the process, this resolves only if they hand the signal back, crash or run out of time. */
+  async #passSignalOn(): Promise<void> {
+    if (!this.#listenersEndProcess) return this.signal.passOn();
+    const { timeoutMs, exitsAtTimeout } = this.plan;
+    clearTimeout(this.#explanation);
+    this.#waiter.keepAlive(false);
     this.#traffic.unrefPorts();
-    for (const health of this.#healths) health.rest();
-    if (this.#unfinished().length === 0 || this.#phase === "hooks") await this.#finish();
-    if (!this.isClean) process.exitCode = 1;
+    for (const health of this.#healths) health.stopInBackground();
+    if (this.#isOver) await this.#finish();
+    else void this.#finishBesideListeners();
     await this.signal.passOn();
 
-    const isOursAgain = () => {
-      this.#endWhatWouldNeverEnd(performance.now() >= this.#at(cutOffMs), true);
-      return this.signal.phase !== "passed on" || !this.#listenersEndProcess;
-    };
-    // A listener that has removed itself may have raised the signal again. Node reads that only if the loop turns.
-    process.once("beforeExit", () => void (this.signal.hasListeners || nextTurn()));
-    if (await this.#waiter.inBackgroundUntil(isOursAgain, this.#at(timeoutMs))) return;
-    const endsAtTimeout = timeoutFrom === "options";
-    this.tell((log) => log.outlasted(timeoutMs, endsAtTimeout));
-    if (!endsAtTimeout) await this.#waiter.inBackgroundUntil(isOursAgain, Infinity);
+    process.once("beforeExit", () => {
+      this.#traffic.closeServersLeftOpen();
+      // A listener that has removed itself may have raised the signal again. Node reads that only if the loop turns.
+      if (!this.signal.hasListeners) void nextTurn();
+    });
+    const isOursAgain = () => this.signal.phase !== "passed on" || !this.#listenersEndProcess;
+    if (!(await this.#endStreamsUntil(isOursAgain, this.#at(timeoutMs)))) {
+      this.tell((log) => log.outlasted(timeoutMs, exitsAtTimeout));
+      if (!exitsAtTimeout) await this.#endStreamsUntil(isOursAgain, Infinity);
+    }
+    this.#waiter.keepAlive(true);
   }
 
-  async #empty(): Promise<void> {
-    const { cutOffMs, timeoutMs } = this.plan;
-    this.#traffic.closePorts();
-    const isEmpty = () => {
-      this.#endWhatWouldNeverEnd(false, false);
-      return this.#unfinished().length === 0;
-    };
-    if (await this.#waiter.until(isEmpty, this.#at(cutOffMs))) return;
+  /** While the listeners have the process we destroy nothing, unless one of them is waiting for `shutdown()`. */
+  async #finishBesideListeners(): Promise<void> {
+    const isAskedToCut = () =>
+      this.#elapsedMs >= this.plan.cutOffMs && this.#members.some(({ isAwaited }) => isAwaited);
+    await this.#waiter.until(() => this.#isOver || isAskedToCut());
+    if (!this.#listenersEndProcess) return;
+    if (!this.#isOver) await this.#cutOff();
+    await Promise.all(this.#members.map(({ hooks }) => hooks.settled()));
+    await this.#finish();
+  }
 
-    if (this.#endWhatWouldNeverEnd(true, false)) {
-      const deadline = performance.now() + Math.min(GOODBYE_MS, (timeoutMs - cutOffMs) / 4);
-      await this.#waiter.until(() => this.#unfinished().length === 0, deadline);
+  /** Resolves to false if something is still open at the cut-off. */
+  async #endStreamsUntilEmpty(): Promise<boolean> {
+    const isEmpty = () => this.#backlog.isEmpty;
+    // Listeners that got the signal only at the cut-off may still be what ends the work.
+    const deadline = Math.max(
+      this.#at(this.plan.cutOffMs),
+      Math.min(this.signal.passedOnAt + GOODBYE_MS, this.#at(this.plan.timeoutMs)),
+    );
+    return (
+      (await this.#endStreamsUntil(isEmpty, deadline)) && this.#backlog.untilDelivered(isEmpty, deadline)
+    );
+  }
+
+  async #endStreamsUntil(isDone: () => boolean, deadline: number): Promise<boolean> {
+    while (await this.#waiter.until(() => isDone() || some(this.#dueStreams()), deadline)) {
+      if (isDone()) return true;
+      for (const { end } of [...this.#dueStreams()]) end?.();
     }
-    const unfinished = this.#unfinished();
+    return false;
+  }
+
+  /** Streams are ended once the listeners have had time to say goodbye, and no work is left that might write to them. */
+  *#dueStreams(): Generator<Unfinished> {
+    if (performance.now() - this.signal.passedOnAt < LISTENERS_HEAD_START_MS) return;
+    if (this.#elapsedMs >= this.plan.cutOffMs) return yield* this.#oldStreams("all");
+    if (this.#backlog.hasWork) return;
+    // A client would come straight back to a port that the listeners keep open.
+    yield* this.#oldStreams(
+      this.signal.phase === "passed on" && this.#listenersEndProcess ? "on closed ports" : "all",
+    );
+  }
+
+  /** A young event stream is never ended: it may be finite, and its caller would take a part for the whole. */
+  *#oldStreams(which: "all" | "on closed ports"): Generator<Unfinished> {
+    for (const item of this.#traffic.unfinished(which)) if (item.end && isOld(item, this.plan)) yield item;
+  }
+
+  async #cutOff(): Promise<void> {
+    const { cutOffMs, timeoutMs } = this.plan;
+    const goodbyes = [...this.#oldStreams("all")];
+    for (const { end } of goodbyes) end?.();
+    if (goodbyes.length > 0) {
+      const deadline = performance.now() + Math.min(GOODBYE_MS, (timeoutMs - cutOffMs) / 4);
+      await this.#waiter.until(() => this.#backlog.isEmpty, deadline);
+    }
+    const unfinished = [...this.#backlog.items("all")];
+    this.#phase = "cut off";
     this.tell((log) => log.cutOff(unfinished));
+    for (const { breakOff } of unfinished) breakOff?.();
     this.#traffic.cutOff();
   }
 
-  /** Returns whether it ended anything. The listeners get a moment to say goodbye first, in their own words. */
-  #endWhatWouldNeverEnd(isCutOff: boolean, areListenersInCharge: boolean): boolean {
-    const haveListenersHadTime = performance.now() - this.signal.passedOnAt >= LISTENERS_HEAD_START_MS;
-    if (!haveListenersHadTime && (areListenersInCharge || !isCutOff)) return false;
-    if (!isCutOff && !this.#unfinished().every(({ kind }) => NEEDS_NO_STREAM.includes(kind))) return false;
-    const sparesOpenPorts = areListenersInCharge && !isCutOff;
-    const due = this.#traffic
-      .list(sparesOpenPorts)
-      .filter((item) => item.end && (isCutOff || !mayYetFinish(item, this.plan)));
-    for (const { end } of due) end?.();
-    return due.length > 0;
-  }
-
   async #runOnClose(): Promise<void> {
-    const { cutOffMs, timeoutMs, listenersComeLast } = this.plan;
+    const { cutOffMs, timeoutMs } = this.plan;
     const { heldAt, passedOnAt } = this.signal;
+    clearTimeout(this.#explanation);
+    this.#closePorts();
     // Background checks would find their pools closed, and fail liveness.
-    for (const health of this.#healths) health.rest();
-    // A listener may be closing a worker that needs the pools. Without us it would have had this long.
-    if (this.#members.some(({ hooks }) => hooks.skipsOnClose))
-      await this.#giveListeners(passedOnAt - heldAt, cutOffMs);
-    this.#phase = "hooks";
-    const close = async ({ hooks }: Member) => {
-      await Promise.all([hooks.start("onDrain", 0), hooks.start("onStopListening", 0)]);
-      await hooks.close(this.#at(timeoutMs), listenersComeLast ? 1 : 0);
-    };
+    for (const health of this.#healths) health.stopInBackground();
+    // A listener may be closing a worker that needs the pools. Without us it would have had as long as we held the signal.
+    const listenersMs = Math.min(passedOnAt - heldAt, PATIENCE_MS, (this.#at(cutOffMs) - passedOnAt) / 2);
+    if (this.#owesOnClose) await this.#giveListeners(listenersMs, cutOffMs);
+    const close = ({ hooks }: Member) =>
+      hooks.close(this.#at(timeoutMs), { listenersFollow: this.signal.isAwaited });
     await Promise.all(this.#members.map(close));
   }
 
@@ -286,25 +364,39 @@ export class Stop {
     if (!areDone && deadline > performance.now()) await sleepWhileBusy(deadline);
   }
 
+  /** What the exit would otherwise cut unseen: a cluster's workers, and the requests on servers that we were not given. */
+  async #closeRestOfProcess(): Promise<void> {
+    const { way, timeoutMs, exitsAtTimeout } = this.plan;
+    const leftMs = Math.max(0, timeoutMs - this.#elapsedMs);
+    if (way.listenersEndProcess && !exitsAtTimeout) await this.stopWorkers();
+    else if (!(await settlesWithin(leftMs, this.stopWorkers()))) this.tell((log) => log.workersOutlasted());
+
+    if (this.#phase === "emptying" && (this.#traffic.hasOpenPort || some(this.#traffic.unfinished("all")))) {
+      const isReplying = ({ kind }: Unfinished) => kind === "request" || kind === "closing";
+      this.#traffic.closeEveryPort();
+      await this.#backlog.untilDelivered(
+        () => !some(this.#traffic.unfinished("all"), isReplying),
+        this.#at(timeoutMs),
+      );
+      await this.#cutOff();
+    }
+    this.#traffic.closeServersLeftOpen();
+    // A server emits "close" a tick later.
+    await nextTurn();
+  }
+
   async #finish(): Promise<void> {
+    this.#phase = "over";
+    this.#waiter.changed();
+    const cut = this.#cutByListeners.splice(0);
+    this.tell((log) => log.cutByListeners(cut));
     await Promise.all(Array.from(this.#healths, (health) => health.close()));
     for (const member of this.#members) member.finish();
     await Promise.all(this.#members.map(({ log }) => log.flush()));
     // The process lives on after `shutdown()`, and must be as it was by the time that anyone hears.
-    if (!this.#cause.signal && !this.#cause.crash) return;
+    if (!this.#endsProcess) return;
     for (const member of this.#members) member.announce();
     // Gives whoever awaits `finished` a turn to log it.
     await nextTurn();
-  }
-
-  #unfinished(): Unfinished[] {
-    return this.#traffic.list().concat(this.#unfinishedCode());
-  }
-
-  /** Tracked work and hooks. */
-  #unfinishedCode(): Unfinished[] {
-    const tracked = [...this.#healths].flatMap(({ work }) => Array(work.count).fill({ kind: "tracked" }));
-    const hooks = this.#members.flatMap(({ hooks }) => Array(hooks.running.size).fill({ kind: "code" }));
-    return [...tracked, ...hooks];
   }
 }

@@ -1,4 +1,5 @@
 import type { Server as NetServer } from "node:net";
+import type { Milliseconds } from "../support/options.js";
 
 /** A step of the shutdown. `signal` aborts when its time is up. */
 export type ShutdownHook = (context: { signal: AbortSignal }) => unknown;
@@ -27,16 +28,16 @@ export type DrainableServer = NetServer | GrpcServer | WebSocketServer | SocketI
 /** Options of `gracefulShutdown()`. */
 export interface ShutdownOptions {
   /** How long to serve on while routers learn that the pod is going. Default 5000 under Kubernetes, otherwise 0. */
-  drainDelayMs?: number;
+  drainDelayMs?: Milliseconds;
   /**
    * The delay starts again with each request that is no probe, and ends at this time at the latest. Default: a given
    * `drainDelayMs`; otherwise three fifths of `timeoutMs` under Kubernetes, and 0 elsewhere.
    */
-  maxDrainDelayMs?: number;
-  /** How long an idle connection may still be used. Default: `keepAliveTimeout` after a delay, otherwise 0. */
-  idleGraceMs?: number;
+  maxDrainDelayMs?: Milliseconds;
+  /** How long an idle connection may still be used. Default 5000 after a delay, otherwise 0. */
+  idleGraceMs?: Milliseconds;
   /** Bounds the whole stop. Default 25000, or a little less than `KUBE_HEALTHZ_GRACE`. */
-  timeoutMs?: number;
+  timeoutMs?: Milliseconds;
   /** Start together as the drain begins: deregister here. */
   onDrain?: ShutdownHook | readonly ShutdownHook[];
   /** Start together once the servers take no new connection: answer long polls here. */
@@ -44,7 +45,7 @@ export interface ShutdownOptions {
   /** Run in order once the connections are closed: end pools here. */
   onClose?: ShutdownHook | readonly ShutdownHook[];
   /** Default SIGTERM and SIGINT. */
-  signals?: readonly NodeJS.Signals[];
+  signals?: NodeJS.Signals | readonly NodeJS.Signals[];
   /** On an uncaught exception or unhandled rejection: log it, run the sequence and exit with 1. Default false. */
   drainOnCrash?: boolean;
   /**

@@ -1,53 +1,60 @@
 import { nextTurn } from "../support/listen.js";
+import { MAX_POLL_MS, POLL_MS } from "../support/stop-times.js";
 
-// Some changes have no event, such as a reply that turns out to be an event stream.
-const LOOK_EVERY_MS = 50;
+// A look at this many connections takes about a hundredth of the pause that follows it.
+const CONNECTIONS_PER_MS_OF_PAUSE = 40;
 
-/** Waits for conditions. It looks again when it is told of a change, so a stop also ends under a test's fake timers. */
+/** Waits for conditions. It tests them again when it is told of a change, so a stop also ends under a test's fake timers. */
 export class Waiter {
-  readonly #lookers = new Set<() => void>();
+  readonly #tests = new Set<() => void>();
+  readonly #countConnections: () => number;
   #isScheduled = false;
+  #pausedUntil = 0;
+  #keepsAlive = true;
 
-  /** Looks a turn later: the code that awaited one piece of work may be about to begin the next. */
+  constructor(countConnections: () => number) {
+    this.#countConnections = countConnections;
+  }
+
+  /** Tests a turn later: the code that awaited one piece of work may be about to begin the next. */
   readonly changed = (): void => {
-    if (this.#isScheduled || this.#lookers.size === 0) return;
+    if (this.#isScheduled || this.#tests.size === 0) return;
     this.#isScheduled = true;
-    setImmediate(() => {
-      this.#isScheduled = false;
-      for (const look of this.#lookers) look();
-    });
+    const pauseMs = this.#pausedUntil - performance.now();
+    if (pauseMs >= 1) setTimeout(this.#testAll, pauseMs);
+    else setImmediate(this.#testAll);
   };
 
+  /** Whether the waits that begin from now on keep the process alive. */
+  keepAlive(isOn: boolean): void {
+    this.#keepsAlive = isOn;
+  }
+
   /** Resolves to true when `condition` holds, or to false at `deadline`, a reading of `performance.now()`. */
-  until(condition: () => boolean, deadline: number): Promise<boolean> {
-    return this.#wait(condition, deadline, true);
-  }
-
-  /** The same, but it keeps no process alive. */
-  inBackgroundUntil(condition: () => boolean, deadline: number): Promise<boolean> {
-    return this.#wait(condition, deadline, false);
-  }
-
-  #wait(condition: () => boolean, deadline: number, keepsAlive: boolean): Promise<boolean> {
+  until(condition: () => boolean, deadline = Infinity): Promise<boolean> {
     return new Promise((resolve) => {
       const end = (isMet: boolean) => {
         clearInterval(interval);
         clearTimeout(timer);
-        this.#lookers.delete(look);
+        this.#tests.delete(test);
         resolve(isMet);
       };
-      const look = () => condition() && end(true);
-      const interval = setInterval(this.changed, LOOK_EVERY_MS);
+      const test = () => condition() && end(true);
+      const interval = setInterval(this.changed, POLL_MS).unref();
       const leftMs = Math.max(0, deadline - performance.now());
       const timer = leftMs < Infinity ? setTimeout(() => end(condition()), leftMs) : undefined;
-      if (!keepsAlive) {
-        interval.unref();
-        timer?.unref();
-      }
-      this.#lookers.add(look);
+      if (!this.#keepsAlive) timer?.unref();
+      this.#tests.add(test);
       this.changed();
     });
   }
+
+  readonly #testAll = (): void => {
+    const pauseMs = Math.floor(this.#countConnections() / CONNECTIONS_PER_MS_OF_PAUSE);
+    this.#isScheduled = false;
+    this.#pausedUntil = performance.now() + Math.min(pauseMs, MAX_POLL_MS);
+    for (const test of this.#tests) test();
+  };
 }
 
 /** Resolves at `deadline`, or sooner if the process has nothing else left to do. */

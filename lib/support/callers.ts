@@ -18,7 +18,7 @@ export const ASKED_BY = Symbol.for("kube-healthz.asked-by");
 
 const ANSWERED = Symbol.for("kube-healthz.answered");
 const PROBE_SERVER = Symbol.for("kube-healthz.probe-server");
-const HEALTH_CHECKER = /^(kube-probe|ELB-HealthChecker|GoogleHC)\//;
+const HEALTH_CHECKER = /^((kube-probe|ELB-HealthChecker|GoogleHC)\/|Envoy\/HC)/;
 const GRPC_HEALTH = "/grpc.health.v1.Health/";
 const MAX_FETCH_PATHS = 100;
 const MAX_PATH_BYTES = 256;
@@ -33,7 +33,7 @@ export function isKubelet(userAgent: unknown): boolean {
   return typeof userAgent === "string" && userAgent.startsWith("kube-probe/");
 }
 
-/** The kubelet, and the health checkers of AWS's and Google's balancers. */
+/** The kubelet, and the health checkers of Envoy and of AWS's and Google's balancers. */
 export function isHealthChecker(userAgent: unknown): boolean {
   return typeof userAgent === "string" && HEALTH_CHECKER.test(userAgent);
 }

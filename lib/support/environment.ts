@@ -1,7 +1,7 @@
 // Every setting that comes from the environment. They give way to options in code.
 import { MAX_TIMER_MS, refuse } from "./options.js";
 import { isUnderKubernetes } from "./process.js";
-import { toMilliseconds } from "./text.js";
+import { toMilliseconds } from "./times.js";
 
 const PREFIX = "KUBE_HEALTHZ_";
 export const GRACE = `${PREFIX}GRACE`;
@@ -16,9 +16,13 @@ export const VARIABLES = [GRACE, DELAY, ...Object.values(PATH_VARIABLES)];
 // Kubernetes sets these for a Service that is named kube-healthz, or kube-healthz-anything.
 const OF_A_SERVICE = /_SERVICE_|_PORT/;
 const MIN_GRACE_MS = 200;
+const OFF = /^(off|false|no|0)$/i;
+// Nobody means 5000 s, which is over an hour.
+const SURELY_MILLISECONDS = /^([5-9]|[1-9]\d+)000$/;
 
 export interface Environment {
   readonly platform?: "Kubernetes" | "Knative" | "Cloud Run" | undefined;
+  readonly isInPod?: boolean;
   /** The time from the signal to SIGKILL. */
   readonly graceMs?: number | undefined;
   readonly delayMs?: number | undefined;
@@ -28,11 +32,17 @@ export interface Environment {
   readonly unknownNames: readonly string[];
 }
 
-const read = (name: string) => process.env[name]?.trim() || undefined;
+/** An env file leaves the quotes around a value in it. */
+const unquote = (text: string) =>
+  text
+    .trim()
+    .replace(/^(["'])([^"']*)\1$/, "$2")
+    .trim();
+const read = (name: string) => unquote(process.env[name] ?? "") || undefined;
 
 export function isFlagOn(): boolean {
   const text = read("KUBE_HEALTHZ") ?? "on";
-  if (/^(off|false|no|0)$/i.test(text)) return false;
+  if (OFF.test(text)) return false;
   return /^(on|true|yes|1)$/i.test(text) || refuse("KUBE_HEALTHZ", "off or on", text);
 }
 
@@ -42,8 +52,9 @@ export function readEnvironment(): Environment {
     name.startsWith(PREFIX) && !VARIABLES.includes(name) && !OF_A_SERVICE.test(name);
   return {
     platform: platform(),
+    isInPod: isUnderKubernetes(),
     graceMs: readTime(GRACE, MIN_GRACE_MS, "30, 30s or 2m"),
-    delayMs: readTime(DELAY, 0, "5, 500ms or 0"),
+    delayMs: OFF.test(read(DELAY) ?? "") ? 0 : readTime(DELAY, 0, "5, 500ms or off"),
     paths: {
       liveness: readList(PATH_VARIABLES.liveness),
       readiness: readList(PATH_VARIABLES.readiness),
@@ -54,6 +65,7 @@ export function readEnvironment(): Environment {
 }
 
 function platform(): Environment["platform"] {
+  if (read("CLOUD_RUN_WORKER_POOL")) return "Cloud Run";
   if (read("K_SERVICE")) return isUnderKubernetes() ? "Knative" : "Cloud Run";
   return isUnderKubernetes() ? "Kubernetes" : undefined;
 }
@@ -62,6 +74,10 @@ function platform(): Environment["platform"] {
 function readTime(name: string, minMs: number, examples: string): number | undefined {
   const text = read(name);
   if (text === undefined) return undefined;
+  if (SURELY_MILLISECONDS.test(text))
+    throw new TypeError(
+      `${name} is in seconds unless it has a unit; write ${text}ms, or if you mean it, ${text}s`,
+    );
   const ms = toMilliseconds(text, "s");
   return ms !== undefined && ms >= minMs && ms <= MAX_TIMER_MS
     ? ms
@@ -71,6 +87,6 @@ function readTime(name: string, minMs: number, examples: string): number | undef
 function readList(name: string): string[] | undefined {
   const text = read(name);
   if (text === undefined) return undefined;
-  const items = text.split(",").filter((item) => item.trim() !== "");
+  const items = text.split(",").map(unquote).filter(Boolean);
   return items.length > 0 ? items : refuse(name, 'a path such as "/health", or several with commas', text);
 }

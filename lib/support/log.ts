@@ -29,6 +29,11 @@ export class Log {
   /** The lines that wait for the default logger. Undefined once there is a logger, or if there is to be none. */
   #waiting: ((logger: Logger) => unknown)[] | undefined;
 
+  /** `createHealth` gives its own log to each of its Handlers. */
+  static of(logger: Logger | NestLogger | false | undefined): Log {
+    return logger instanceof Log ? logger : new Log(logger);
+  }
+
   /** A lazy log loads the default logger only at `load()`, or for its first line. */
   constructor(logger: Logger | NestLogger | false | undefined, isLazy = false) {
     if (logger === undefined) this.#waiting = [];

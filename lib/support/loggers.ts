@@ -30,17 +30,18 @@ export async function loadDefaultLogger(): Promise<Logger> {
     return logger;
   } catch {
     // pino is CommonJS, and cannot load inside an ESM bundle that has no `require`.
-    return { ...plainLogger(), flush: (done) => standardOutput.flush(done) };
+    return plainLogger();
   }
 }
 
 /** Writes pino's lines without pino, for where that cannot be loaded or there is no time to load it. */
 export function plainLogger(write = (line: string) => standardOutput.write(line)): Logger {
   const hostname = process.getBuiltinModule("node:os").hostname();
-  return loggerFrom((level, fields, msg) => {
+  const logger = loggerFrom((level, fields, msg) => {
     const common = { level: PINO_LEVELS[level], time: Date.now(), pid: process.pid, hostname, name: NAME };
     write(`${JSON.stringify({ ...common, ...fields, msg })}\n`);
   });
+  return { ...logger, flush: (done) => standardOutput.flush(done) };
 }
 
 /** Nest takes a second argument for a context or a stack, so everything goes into one line. */

@@ -35,22 +35,22 @@ export function optional<T>(inner: Rule<T>, fallback?: T): Rule<T | undefined> {
   return (value, label) => (value === undefined ? fallback : inner(value, label));
 }
 
+/** It also takes the number as decimal text, as `process.env.PORT` and a command's arguments are. */
 function between(kind: string, min: number, max: number, isKind = Number.isFinite): Rule<number> {
   const inRange = (value: number) => value >= min && value <= max;
-  return rule(`${kind} from ${min} to ${max}`, (value) => isKind(value) && inRange(value as number));
-}
-
-/** Also takes the number as text, as `process.env.PORT` and a command's arguments are. */
-export function orDecimalText(inner: Rule<number>): Rule<number> {
+  const number = rule<number>(
+    `${kind} from ${min} to ${max}`,
+    (value) => isKind(value) && inRange(value as number),
+  );
   return (value, label) =>
-    inner(typeof value === "string" && /^\s*\d+\s*$/.test(value) ? Number(value) : value, label);
+    number(typeof value === "string" && /^\s*\d+(\.\d+)?\s*$/.test(value) ? Number(value) : value, label);
 }
 
 export const integer = (min: number, max = Number.MAX_SAFE_INTEGER) =>
   between("an integer", min, max, Number.isInteger);
 export const milliseconds = (min = 1) => between("a number of milliseconds", min, MAX_TIMER_MS);
 export const ratio = between("a number", 0, 1);
-export const port = orDecimalText(integer(1, 65535));
+export const port = integer(1, 65535);
 export const boolean = rule<boolean>("true or false", (value) => typeof value === "boolean");
 export const string = rule<string>("a string", (value) => typeof value === "string");
 export const callable = <T>() => rule<T>("a function", (value) => typeof value === "function");
@@ -64,7 +64,7 @@ export const withMethods = <T>(expected: string, ...names: string[]) =>
   rule<T>(expected, (value) => hasMethods(value, ...names));
 
 export const hostToBind = optional(text("a host name or an IP address", /^\S+$/));
-export const portToBind = orDecimalText(integer(0, 65535));
+export const portToBind = integer(0, 65535);
 
 export const printableName = rule<string>(
   "a non-empty string without control characters",
@@ -79,6 +79,12 @@ export function text(expected: string, pattern: RegExp): Rule<string> {
 
 export function oneOf<const T>(choices: readonly T[]): Rule<T> {
   return rule(`one of ${choices.map(show).join(", ")}`, (value) => choices.includes(value as T));
+}
+
+export function oneOfInAnyCase<const T extends string>(choices: readonly T[]): Rule<T> {
+  const plain = (value: unknown) => typeof value === "string" && value.trim().toLowerCase();
+  return (value, label) =>
+    choices.find((choice) => plain(choice) === plain(value)) ?? oneOf(choices)(value, label);
 }
 
 export function listOf<T>(item: Rule<T>): Rule<T[]> {
@@ -106,21 +112,13 @@ export function entriesOf<T>(item: Rule<T>): Rule<[string, T][]> {
       : refuse(label, "a plain object", value);
 }
 
-/**
- * An object with these keys and no others. Leaving it out is the same as giving `{}`.
- * `advice` says what to do instead, for wrong keys that people are likely to try.
- */
-export function shape<Rules extends Record<string, Rule<unknown>>>(
-  rules: Rules,
-  advice: ReadonlyMap<string, string> = new Map(),
-): Rule<Parsed<Rules>> {
+/** An object with these keys and no others. Leaving it out is the same as giving `{}`. */
+export function shape<Rules extends Record<string, Rule<unknown>>>(rules: Rules): Rule<Parsed<Rules>> {
   return (value = {}, label) => {
     if (!isPlainObject(value)) return refuse(label, "a plain object", value);
     const unknown = Object.keys(value).find((key) => !Object.hasOwn(rules, key));
-    if (unknown !== undefined) {
-      const instead = advice.get(unknown) ?? `use ${Object.keys(rules).join(", ")}`;
-      throw new TypeError(`${label}: unknown key ${show(unknown)}; ${instead}`);
-    }
+    if (unknown !== undefined)
+      throw new TypeError(`${label}: unknown key ${show(unknown)}; use ${Object.keys(rules).join(", ")}`);
     const parsed = Object.entries(rules).map(([key, each]) => [key, each(value[key], `${label}.${key}`)]);
     return Object.fromEntries(parsed) as Parsed<Rules>;
   };

@@ -30,11 +30,3 @@ export function withoutNumbers(text: string): string {
 
 export const mebibytes = (bytes: number) => `${(bytes / 2 ** 20).toFixed(1)} MiB`;
 export const percent = (ratio: number) => `${Number((ratio * 100).toFixed(1))}%`;
-
-const MS_PER_UNIT = { ms: 1, s: 1000, m: 60_000 };
-
-/** Reads a time such as `500ms`, `2 s` or `1M`. A bare number is in `bareUnit`, and is refused if there is none. */
-export function toMilliseconds(text: string, bareUnit?: keyof typeof MS_PER_UNIT): number | undefined {
-  const [, amount, unit = bareUnit] = /^(\d+|\d*\.\d+)\s*(ms|s|m)?$/.exec(text.trim().toLowerCase()) ?? [];
-  return amount && unit ? Number(amount) * MS_PER_UNIT[unit as keyof typeof MS_PER_UNIT] : undefined;
-}

@@ -4,6 +4,7 @@ import type { Health, Logger, NestLogger } from "../index.js";
 import { Log, loggerRule } from "../support/log.js";
 import {
   hostToBind,
+  type Milliseconds,
   milliseconds,
   optional,
   portToBind,
@@ -23,9 +24,9 @@ export interface WatchdogOptions {
   /** Default: every interface. */
   host?: string | undefined;
   /** How long the main thread may be blocked before liveness fails. Default 30000. */
-  maxStallMs?: number;
+  maxStallMs?: Milliseconds;
   /** How long it may be blocked before its stack goes to standard error, or false for never. Default 2000. */
-  traceAfterMs?: number | false;
+  traceAfterMs?: Milliseconds | false;
   logger?: Logger | NestLogger | false;
 }
 

@@ -9,7 +9,7 @@ import { rehearse, startRehearsal } from "../support/rehearse.js";
 const SERVICE = fromRoot("spec/fixtures/stopping-service.js");
 const service = (way) => [process.execPath, SERVICE, way];
 const shell = (line) => ["sh", "-c", line.replace("SERVER", `"${process.execPath}" "${SERVICE}"`)];
-const QUICK = ["--lag", "500ms"];
+const QUICK = ["--lag", "0.5"];
 // Set it to 20 to see that a verdict holds.
 const repeats = Number(process.env.REHEARSALS ?? 1) - 1;
 
@@ -138,7 +138,7 @@ describe("it cannot rehearse", () => {
     [service("neverReady"), ["--start-timeout", "3s"], /not ready within --start-timeout.*503/],
     [["false"], [], /ended with code 1 before the service was ready/],
     [["no-such-program"], [], /could not start "no-such-program": there is no such program/],
-    [["true"], ["--lag", "2"], /--lag/],
+    [["true"], ["--lag", "soon"], /--lag/],
     [["true"], ["--clients", "201"], /--clients.*200/],
     [["true"], ["--lagg"], /Unknown option '--lagg'/],
     [[], [], /then -- and a command/],

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { FLAG } from "../support/flag.js";
-import { get, statusOf, until } from "../support/index.js";
+import { fromRoot, get, statusOf, until } from "../support/index.js";
 import { useServices } from "../support/services.js";
 
 const start = useServices({ flags: FLAG });
@@ -10,7 +10,7 @@ describe.concurrent("a child process", () => {
     import { once } from "node:events";
     const run = () => once(fork(import.meta.filename, ["child"], { cwd: "/" }), "exit");
     if (process.argv[2]) {
-      say([Object.hasOwn(process, Symbol.for("kube-healthz.register")), process.title, Error.stackTraceLimit].join());
+      say([Object.getOwnPropertySymbols(process).some(({ description }) => /^kube-healthz.(register|drain)@/.test(description)), process.title, Error.stackTraceLimit].join());
     } else {
       await run();
       const server = listen();
@@ -22,6 +22,8 @@ describe.concurrent("a child process", () => {
   test.each([
     [["--title=a title", ...FLAG, "--stack-trace-limit=7"], ""],
     [["--require=kube-healthz/register"], OTHERS],
+    [["--import", "kube-healthz/drain"], OTHERS],
+    [[], `--require=${fromRoot("dist/fleet/guard.cjs")} ${OTHERS}`],
     [["--import", "./dist/esm/register.js"], OTHERS],
     [[], `${OTHERS} --import kube-healthz/register $(NODE_OPTIONS)`],
     [[], `-r  "kube-healthz/register" ${OTHERS}`],
@@ -62,6 +64,23 @@ describe.concurrent("a node:cluster primary", () => {
       exitCode,
       [{ body: "done" }, { body: "done" }],
       [],
+    ]);
+  });
+
+  test.each([
+    ["no hook", ""],
+    ["a hook that stops one worker", "onClose: () => void Object.values(cluster.workers)[0].process.kill()"],
+  ])("with the three lines and %s stops its workers, and ends after them", async (_name, hook) => {
+    const create = 'const health = (await import("kube-healthz")).createHealth();';
+    const primary = `${create} health.gracefulShutdown([], { ${hook} }); cluster.on("exit", () => say("forked again"));`;
+    const worker = `${create} health.adopt(); process.once("SIGTERM", () => say("heard"));`;
+    const service = await start(cluster({ primary, worker }), { ready, flags: [] });
+    const replies = Promise.all([get(service.port, "/work/1000"), get(service.port, "/work/1500")]);
+    await until(() => service.output.match(/work began/g).length === 2);
+    expect([await service.stop("SIGTERM"), await replies, service.said()]).toMatchObject([
+      0,
+      [{ body: "done" }, { body: "done" }],
+      ["heard", "heard"],
     ]);
   });
 

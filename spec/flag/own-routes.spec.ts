@@ -10,6 +10,8 @@ import { FLAG } from "../support/flag.js";
 import { deferred, fakeTime, get, recordLogs, serve, sleep, statusOf, tls, until } from "../support/index.js";
 import { useServices } from "../support/services.js";
 
+const KUBELET = { headers: { "user-agent": "kube-probe/1.34" } };
+
 async function adopt(subject, options = {}) {
   const { logger, lines } = recordLogs();
   const health = createHealth({ logger, ...options });
@@ -51,7 +53,7 @@ describe("a path is the service's own", () => {
     ["not while it is rate-limited", reply(200, "fine"), reply(429), "200 ok", "200 ok"],
   ])("%s", async (_name, own, other, readiness, liveness) => {
     const { probe } = await adopt(routed(own, other));
-    expect([await probe("/readyz"), await probe("/livez")]).toEqual([readiness, liveness]);
+    expect([await probe("/readyz", KUBELET), await probe("/livez", KUBELET)]).toEqual([readiness, liveness]);
   });
 
   test("if it is a Handler of ours, or another health's attach", async () => {
@@ -110,17 +112,94 @@ test("the two requests have the probe's headers, query and address, and one line
     },
     { paths: { readiness: "/api/ready" } },
   );
-  for (const path of ["/api/ready?a=1", "/api/ready"])
+  for (const path of ["/api/ready?a=1", "/api/ready?a=1"])
     await probe(path, { headers: { "x-key": "k", "accept-encoding": "gzip" } });
   expect(seen).toEqual([
     "/api/ready?a=1,k,,127.0.0.1",
     "/api/ydaer?a=1,k,,127.0.0.1",
     "/api/ready?a=1,k,gzip,127.0.0.1",
-    "/api/ready,k,gzip,127.0.0.1",
+    "/api/ready?a=1,k,gzip,127.0.0.1",
   ]);
   expect(lines).toMatchObject([
     { level: "info", servicePaths: ["/api/ready"], msg: expect.stringContaining("backwards") },
   ]);
+});
+
+test("nothing is logged for a service with no route of its own", async () => {
+  const { probe, lines } = await adopt(reply(404));
+  expect([await probe(), lines]).toEqual(["200 ok", []]);
+});
+
+describe("a result holds only for requests like the one that found it", () => {
+  const withToken = (req, res) =>
+    (req.headers.authorization ? routed(reply(200, "fine"), reply(404)) : reply(401))(req, res);
+
+  test("so a caller with a token does not decide for the kubelet", async () => {
+    const { probe } = await adopt(withToken);
+    const caller = { headers: { authorization: "token" } };
+    expect([
+      await probe("/livez", caller),
+      await probe("/livez", KUBELET),
+      await probe("/livez", caller),
+    ]).toEqual(["200 fine", "200 ok", "200 fine"]);
+  });
+
+  test("the first 100 are kept, whatever their headers of tracing", async () => {
+    const listener = vi.fn(routed(reply(200, "fine"), reply(404)));
+    const { probe } = await adopt(listener);
+    const callsFor = async (headers) => {
+      listener.mockClear();
+      await probe("/readyz", { headers });
+      return listener.mock.calls.length;
+    };
+    for (let tenant = 0; tenant < 102; tenant++) await callsFor({ tenant });
+    const traced = { tenant: 0, traceparent: "new", "x-request-id": "new" };
+    expect([await callsFor(traced), await callsFor({ tenant: 99 }), await callsFor({ tenant: 100 })]).toEqual(
+      [1, 1, 3],
+    );
+  });
+
+  test.each([
+    ["curl/8", "502 dead tenant"],
+    ["kube-probe/1.34", "200 ok"],
+    ["Envoy/HC", "200 ok"],
+  ])("a proxy's 502 for every path gives %s %j", async (agent, expected) => {
+    const { probe } = await adopt(reply(502, "dead tenant"));
+    expect(await probe("/healthz", { headers: { "user-agent": agent } })).toBe(expected);
+  });
+});
+
+describe("a request that we make up is like a real one", () => {
+  test.each(["end", "close"])("it emits %s, and its response and connection close", async (event) => {
+    const open = new Set();
+    const follow = (emitter, last) => open.add(emitter.once(last, () => open.delete(emitter)));
+    const { probe, server } = await adopt((req, res) => {
+      follow(req, event);
+      follow(res, "close");
+      reply(404)(req, res);
+    });
+    server.on("connection", (socket) => follow(socket, "close"));
+    expect(await probe()).toBe("200 ok");
+    await until(() => open.size === 0);
+  });
+
+  test("it is of the server's classes, on a connection that the service has heard of", async () => {
+    class IncomingMessage extends http.IncomingMessage {
+      cipher = () => this.socket.getCipher().name;
+    }
+    class ServerResponse extends http.ServerResponse {
+      answer = (status, body) => this.writeHead(status).end(body);
+    }
+    const states = new WeakMap();
+    const server = https.createServer({ ...tls, IncomingMessage, ServerResponse }, (req, res) =>
+      res.answer(req.url === "/livez" ? 503 : 404, `${states.get(req.socket).name} ${req.cipher()}`),
+    );
+    server
+      .on("connection", (socket) => socket._handle.fd)
+      .on("secureConnection", (socket) => states.set(socket, { name: "kept" }));
+    const { probe } = await adopt(server);
+    expect(await probe("/livez", { secure: true, ...KUBELET })).toMatch(/^503 kept TLS_/);
+  });
 });
 
 describe("asking again", () => {
@@ -196,13 +275,15 @@ describe.concurrent("a service that crashes on an unknown path", () => {
     ["at once", "crash()"],
     ["in a callback", "setTimeout(crash, 5)"],
     ["in a promise", "void sleep(5).then(crash)"],
+    ["a moment after its reply", "res.writeHead(404).end(() => setTimeout(crash, 100))"],
   ])("%s survives its probes, and still crashes for a caller", async (_name, action) => {
     const service = await start(`const crash = () => JSON.parse("");
       process.on("uncaughtException", () => process.exit(9));
-      listen(http.createServer(() => ${action}));`);
+      listen(http.createServer((_req, res) => ${action}));`);
     expect([await statusOf(service.port, "/readyz"), await statusOf(service.port, "/livez")]).toEqual([
       200, 200,
     ]);
+    expect(await Promise.race([service.exited, sleep(500, "alive")])).toBe("alive");
     await get(service.port, "/other").catch(() => {});
     expect(await service.exited).toBe(9);
   });

@@ -177,7 +177,8 @@ describe.concurrent("it acts only where there is a server", () => {
   });
 
   test("so does health.listen()", async () => {
-    const service = await start(`${REGISTER} health.drainSignal.onabort = () => say("draining");
+    const service =
+      await start(`${REGISTER} health.drainSignal.onabort = () => say("draining"); setInterval(() => {}, 1000);
       console.log("port", (await health.listen(0, "127.0.0.1")).address().port + ".");`);
     await until(() => statusOf(service.port, "/readyz"));
     expect([await service.stop("SIGTERM"), service.said()]).toEqual([143, ["draining"]]);

@@ -85,7 +85,7 @@ test("on a laptop, Ctrl-C ends Nest with no delay", async () => {
   const program = await start(NEST, { env: {} });
   await untilReady(program, program.port);
   expect([await program.stop("SIGINT"), program.steps()]).toEqual([130, IN_ORDER]);
-  expect(program.logs().slice(1)).toMatchObject([{ maxDrainDelayMs: 0 }, { clean: true }]);
+  expect(program.logs().slice(-2)).toMatchObject([{ maxDrainDelayMs: 0 }, { clean: true }]);
 });
 
 test("a handler that ends its own WebSockets still finds them open", async () => {

@@ -64,3 +64,24 @@ test.each([
 ])("refuses %j", (paths, message) => {
   expect(() => createHealth({ logger: false, paths })).toThrow(message);
 });
+
+test("one path for liveness and start-up passes when both do", async () => {
+  const state = { warm: false, loop: true };
+  const checks = { liveness: { loop: () => state.loop }, startup: { warm: () => state.warm } };
+  const health = createHealth({
+    logger: false,
+    ...checks,
+    paths: { liveness: "/health", startup: "/health" },
+  });
+  const { port } = await serve(health.middleware());
+  const statuses = async (change) => {
+    Object.assign(state, change);
+    const paths = ["", "/warm", "/loop", "/other"].map((rest) => `/health${rest}`);
+    return (await Promise.all(paths.map((path) => get(port, path)))).map(({ status }) => status);
+  };
+  expect([await statuses({}), await statuses({ warm: true }), await statuses({ loop: false })]).toEqual([
+    [500, 500, 200, 404],
+    [200, 200, 200, 404],
+    [500, 200, 500, 404],
+  ]);
+});

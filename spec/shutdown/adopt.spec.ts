@@ -83,12 +83,10 @@ describe("the end of the process", () => {
   ])("with %s", async (_name, code, exitCode, said) => {
     const service = await start(code);
     expect([await service.stop("SIGTERM"), service.said()]).toEqual([exitCode, said]);
-    expect(
-      service
-        .logs()
-        .slice(1)
-        .map(({ msg }) => msg),
-    ).toEqual(["shutdown started", "shutdown finished"]);
+    expect(service.logs().flatMap(({ msg, servicePaths }) => (servicePaths ? [] : msg))).toEqual([
+      "shutdown started",
+      "shutdown finished",
+    ]);
   });
 
   test("comes at timeoutMs, with a warning, if its listeners leave it running", async () => {
@@ -155,7 +153,7 @@ describe("which servers", () => {
     expect(await Promise.all(statuses)).toEqual(["ECONNREFUSED", "ECONNREFUSED", 200]);
   });
 
-  test("one that already listens is adopted at its next request", async () => {
+  test("one that already listens is adopted", async () => {
     const service = await start(
       `await new Promise((resolve) => server.on("listening", resolve));
        (await import("kube-healthz")).createHealth().adopt({ drainDelayMs: 800, maxDrainDelayMs: 9000 });`,
@@ -250,7 +248,7 @@ describe("beside other healths", () => {
     expect([
       (await get(service.port, "/readyz?verbose")).body,
       await service.stop("SIGTERM"),
-      service.logs().slice(1),
+      service.logs(),
     ]).toEqual(["ok", ending, []]);
   });
 });

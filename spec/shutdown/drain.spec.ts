@@ -5,7 +5,7 @@ import net from "node:net";
 import { connect as connectTls } from "node:tls";
 import express from "express";
 import { createHealth } from "kube-healthz";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import {
   collected,
   connect,
@@ -30,7 +30,6 @@ describe("connections", () => {
     await until(() => held.length === 2);
 
     const finished = shutdown();
-    await until(() => !plain.server.listening && !secure.server.listening);
     await sleep(120);
     for (const res of held) res.end("late");
     expect(await replies).toMatchObject(
@@ -63,23 +62,23 @@ describe("connections", () => {
     await finished;
   });
 
-  test.each([
-    [8000, 8000],
-    [0, 5000],
-  ])("a keepAliveTimeout of %i makes the default grace %i ms", async (keepAliveTimeout, graceMs) => {
-    const { server, port, sockets } = await serve(http.createServer({ keepAliveTimeout }, ok));
-    const { shutdown } = install(server, { drainDelayMs: 1 });
-    await connect(port);
-    const [socket] = await until(() => sockets.size === 1 && [...sockets]);
-    const advance = fakeTime();
-    const finished = shutdown();
-    await advance(1);
-    await advance(graceMs - 1);
-    expect(socket.destroyed).toBe(false);
-    await advance(1);
-    await finished;
-    expect(socket.destroyed).toBe(true);
-  });
+  test.each([72_000, 0])(
+    "with a keepAliveTimeout of %i, the default grace is 5 s",
+    async (keepAliveTimeout) => {
+      const { server, port, sockets } = await serve(http.createServer({ keepAliveTimeout }, ok));
+      const { shutdown } = install(server, { drainDelayMs: 1 });
+      await connect(port);
+      const [socket] = await until(() => sockets.size === 1 && [...sockets]);
+      const advance = fakeTime();
+      const finished = shutdown();
+      await advance(1);
+      await advance(4999);
+      expect(socket.destroyed).toBe(false);
+      await advance(1);
+      await finished;
+      expect(socket.destroyed).toBe(true);
+    },
+  );
 
   test("a handshake that ends after the port has closed leaves an idle connection like any other", async () => {
     const held = [];
@@ -248,6 +247,36 @@ describe("servers", () => {
       false,
       true,
     ]);
+  });
+
+  test.each([
+    ["in a pod", {}, 65_000],
+    ["in a pod", { keepAliveTimeout: 8000 }, 8000],
+    ["in a pod", { maxConnections: 10 }, 5000],
+    ["on a laptop", {}, 5000],
+  ])(
+    "%s, one with %j keeps idle connections for %i ms, until the stop",
+    async (place, settings, whileServing) => {
+      if (place === "in a pod") vi.stubEnv("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+      const { server, port } = await serve(
+        Object.assign(http.createServer(ok), { keepAliveTimeout: 5000 }, settings),
+      );
+      const { shutdown } = install(server, { drainDelayMs: 0 });
+      expect((await get(port, "/", keepAlive())).headers["keep-alive"]).toMatch(
+        `timeout=${whileServing / 1000}`,
+      );
+      const stopping = shutdown();
+      expect(server.keepAliveTimeout).toBe(settings.keepAliveTimeout ?? 5000);
+      await stopping;
+    },
+  );
+
+  test("in a pod, one that gets its maxConnections late keeps Node's time too", async () => {
+    vi.stubEnv("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+    const { server, port } = await serve(http.createServer({ keepAliveTimeout: 5000 }, ok));
+    onTestFinished(install(server).uninstall);
+    server.maxConnections = 10;
+    expect((await get(port, "/", keepAlive())).headers["keep-alive"]).toMatch("timeout=5");
   });
 
   test.each([

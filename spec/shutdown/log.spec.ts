@@ -15,15 +15,22 @@ describe("a drain that waits", () => {
     const paths = [
       "/export?key=hunter2",
       "/pg://app:hunter2@db",
+      "/v1/resetPassword/hunter2aB3dE5fG7h/42",
       `/${"x".repeat(5000)}`,
-      ...times(4, () => "/"),
+      ...times(3, () => "/"),
     ];
     for (const [index, path] of paths.entries()) {
       await connect(port, `POST ${path} HTTP/1.1\r\nHost: pod\r\nAuthorization: hunter2\r\n\r\n`);
       await until(() => held.length > index);
     }
     await shutdown();
-    const oldest = [{ method: "POST", path: "/export", ageMs: expect.any(Number) }, {}, {}, {}, {}];
+    const oldest = [
+      { method: "POST", path: "/export", ageMs: expect.any(Number) },
+      {},
+      { path: "/v1/resetPassword/***/42" },
+      {},
+      {},
+    ];
     expect(lines.slice(1, 3)).toMatchObject([
       saying(/is waiting for open work/, { requests: 7, oldest }),
       saying(/cut off/, { requests: 7, oldest }),
@@ -66,7 +73,7 @@ test("a failing check's new error is logged at once, later ones once a minute, a
   ]);
 });
 
-test.each(["kube-probe/1.34", "ELB-HealthChecker/2.0", "GoogleHC/1.0"])(
+test.each(["kube-probe/1.34", "ELB-HealthChecker/2.0", "GoogleHC/1.0", "Envoy/HC"])(
   "a path that %s probes and no handler answers is warned of once, for up to five",
   async (agent) => {
     const { logger, lines } = recordLogs();

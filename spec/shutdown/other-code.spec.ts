@@ -69,8 +69,10 @@ describe.concurrent("the service's own listeners", () => {
     ]);
   });
 
-  test("get the signal 5 s after the ports close at the latest, and what their exit cuts is logged", async () => {
-    const service = await start(`${threeLines()} process.on("SIGTERM", () => process.exit(3));`);
+  test("keep their own exit code, and what their exit cuts is logged", async () => {
+    const service = await start(
+      `${threeLines("timeoutMs: 2000")} process.on("SIGTERM", () => process.exit(3));`,
+    );
     expect(await stopDuring(service, "/work/20000")).toEqual(["ECONNRESET", 3]);
     expect(service.logs().slice(-2)).toMatchObject([
       {
@@ -242,11 +244,11 @@ describe.concurrent("repeats and exit codes", () => {
       listen(server);`,
       { env: { KUBERNETES_SERVICE_HOST: "127.0.0.1" } },
     );
-    expect([await service.stop("SIGTERM"), service.said(), service.logs()[0].drainDelayMs]).toEqual([
-      0,
-      ["30"],
-      30,
-    ]);
+    expect([
+      await service.stop("SIGTERM"),
+      service.said(),
+      service.logs().find(({ signal }) => signal).drainDelayMs,
+    ]).toEqual([0, ["30"], 30]);
     expect(service.output).not.toContain("Warning");
   });
 });

@@ -89,7 +89,7 @@ test("a proxy that copies its upstream's keep-alive does not override the drain"
 
 test.each([
   ["in the drain", "", REQUEST.repeat(3), 1],
-  ["before it and in it", REQUEST.repeat(2), REQUEST, 2],
+  ["before it and in it", REQUEST.repeat(2), REQUEST.repeat(2), 3],
 ])("of requests that are pipelined %s, each that runs is answered", async (_name, before, during, count) => {
   const held = [];
   const { server, port, sockets } = await serve((_req, res) => held.push(res));

@@ -32,7 +32,12 @@ describe("an event stream", () => {
   const overHttp2 = async (port) => {
     const stream = http2.connect(`http://127.0.0.1:${port}`).request();
     await once(stream, "response");
-    return { ended: text(stream).then((body) => (stream.rstCode ? `code ${stream.rstCode}` : body)) };
+    return {
+      ended: text(stream).then(
+        (body) => (stream.rstCode ? `code ${stream.rstCode}` : body),
+        () => `code ${stream.rstCode}`,
+      ),
+    };
   };
 
   test.each([
@@ -51,7 +56,8 @@ describe("an event stream", () => {
       const res = await response;
       const closed = once(res, "close");
       res.on("error", (error) => lines.push(error));
-      await sleep(1000);
+      // Its age is read from its Date header, to the second.
+      await sleep(2000);
       await Promise.all([shutdown(), closed]);
       res.write("data: late\n\n");
       res.end("data: later\n\n");
@@ -70,15 +76,38 @@ describe("an event stream", () => {
     await stopping;
   });
 
+  const overHttp10 = async (port) => {
+    const socket = await connect(port, "GET / HTTP/1.0\r\n\r\n");
+    await until(() => socket.received);
+    return {
+      ended: once(socket, "close").then(
+        () => "a clean end",
+        ({ code }) => code,
+      ),
+    };
+  };
+
   test.each([
-    ["GET", "data: hello\n\n", true],
-    ["POST", "ECONNRESET", false],
-  ])("for a %s, at the cut-off, gives %j", async (method, outcome, clean) => {
-    const { port, shutdown, finished } = await start(http.createServer, { timeoutMs: 1000, onClose() {} });
-    const { ended } = await openStream(port, "/", { method });
-    await shutdown();
-    expect([await ended, await finished]).toEqual([outcome, { clean }]);
-  });
+    ["a GET", http.createServer, openStream, "ECONNRESET", true],
+    ["a GET of HTTP/1.0", http.createServer, overHttp10, "ECONNRESET", true],
+    ["a GET of HTTP/2", http2.createServer, overHttp2, "code 8", true],
+    ["a POST", http.createServer, (port) => openStream(port, "/", { method: "POST" }), "ECONNRESET", false],
+  ])(
+    "for %s, at the cut-off, is broken off so that its caller can tell",
+    async (_name, createServer, open, outcome, clean) => {
+      const { port, shutdown, finished, lines } = await start(createServer, {
+        timeoutMs: 3000,
+        onClose() {},
+      });
+      const { ended } = await open(port);
+      await shutdown();
+      expect([await ended, await finished]).toEqual([outcome, { clean }]);
+      expect(lines.at(-2)).toMatchObject({
+        level: "warn",
+        ...(clean ? { eventStreams: 1 } : { requests: 1 }),
+      });
+    },
+  );
 });
 
 describe("a WebSocket whose server we were not given", () => {
@@ -129,7 +158,7 @@ describe("a large reply", () => {
     ["a connection that it closes", REQUEST.replace("\r\n\r\n", "\r\nConnection: close\r\n\r\n"), 5000],
     ["a connection that has timed out", REQUEST, 1],
   ])(
-    "that the kernel has taken holds the stop until its caller closes %s",
+    "that the kernel has taken holds the stop until its caller has it, on %s",
     async (_name, request, keepAliveTimeout) => {
       const sent = deferred();
       const listener = (req, res) => large(1_000_000)(req, res.on("finish", sent.resolve));
@@ -145,15 +174,40 @@ describe("a large reply", () => {
     },
   );
 
-  test("whose caller never closes holds it for a second for each 100 KB, and that is no loss", async () => {
-    const { server, port } = await serve(large(100_000));
-    const { shutdown, finished } = install(server);
+  test("that its caller has holds nothing up, though the caller never closes", async () => {
+    const { server, port } = await serve(large(2_000_000));
+    const { shutdown, finished, lines } = install(server, { timeoutMs: 20_000 });
     const client = net.connect({ port, host: "127.0.0.1", allowHalfOpen: true }).on("error", () => {});
     onTestFinished(() => void client.destroy());
     client.write(REQUEST);
-    await until(() => client.resume().bytesRead > 100_000);
+    await until(() => client.resume().bytesRead > 2_000_000);
     await shutdown();
-    expect(await finished).toEqual({ clean: true });
+    // A longer wait would have been explained in a third line.
+    expect([await finished, lines.length]).toEqual([{ clean: true }, 2]);
+  });
+
+  test("whose caller stalls holds the stop until the cut-off, and that is no loss", async () => {
+    const sent = deferred();
+    const { server, port } = await serve((req, res) => large(1_000_000)(req, res.on("finish", sent.resolve)));
+    const { shutdown, finished, lines } = install(server, { timeoutMs: 1000 });
+    (await connect(port, REQUEST)).pause();
+    await sent.promise;
+    await shutdown();
+    expect([await finished, lines.at(-1).durationMs > 900]).toEqual([{ clean: true }, true]);
+  });
+
+  test("with Connection: close has its socket closed at once outside a stop, as without us", async () => {
+    const sent = deferred();
+    const { server, port } = await serve((req, res) =>
+      large(1_000_000)(
+        req,
+        res.on("finish", () => sent.resolve(req.socket)),
+      ),
+    );
+    onTestFinished(install(server).uninstall);
+    (await connect(port, REQUEST.replace("\r\n\r\n", "\r\nConnection: close\r\n\r\n"))).pause();
+    const socket = await sent.promise;
+    await until(() => socket.destroyed, 5000);
   });
 
   test("that was read long ago leaves its connection usable", async () => {

@@ -37,7 +37,10 @@ describe("track and drainSignal", () => {
     const { health, shutdown, finished, lines } = install([], { timeoutMs: 100 });
     void health.track(hang());
     void shutdown();
-    expect([await finished, lines[1]]).toMatchObject([{ clean: false }, { level: "warn", tracked: 1 }]);
+    expect([await finished, lines[1]]).toMatchObject([
+      { clean: false },
+      { level: "warn", tracked: 1, msg: expect.stringMatching(/for a long job raise the grace period/) },
+    ]);
   });
 
   test("a rejection that nobody handles stays unhandled", async () => {

@@ -11,7 +11,7 @@ export function eurekaClient(serviceUrls, options = {}) {
     serviceUrls,
     instance,
     logger,
-    heartbeatMs: 20,
+    heartbeatMs: 100,
     healthCheckMs: 10,
     ...options,
   });

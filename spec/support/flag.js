@@ -44,7 +44,7 @@ export async function expectStopToLoseNothing(
   expect((await load.stop()).failures).toEqual([]);
   const ours = program
     .logs()
-    .filter(({ name, msg }) => name === "kube-healthz" && !msg.includes("only on loopback"));
+    .filter(({ name, msg }) => name === "kube-healthz" && !/only on loopback|^a shell above/.test(msg));
   expect(ours.filter(({ level }) => level > 30)).toEqual([]);
   expect(ours.at(-1)).toMatchObject({ msg: "shutdown finished", clean: true });
   return exitCode;

@@ -7,6 +7,9 @@ import { afterAll } from "vitest";
 import { fromRoot } from "./index.js";
 import { launch } from "./processes.js";
 
+/** The shells above the test runner are none of the tests' business. */
+export const OF_THE_RUNNER = /^a shell above/;
+
 /**
  * What a service's code takes as given. `/work/MS` answers after that long, `/events` is an endless event stream,
  * `/poll` is never answered, and any other path is a 404. `listen` prints the port.
@@ -46,7 +49,8 @@ export function useServices(defaults = {}) {
     return Object.assign(program, {
       port: Number(port),
       said: () => program.output.match(/(?<=^said: ).*/gm) ?? [],
-      warnings: () => program.logs().flatMap(({ level, msg }) => (level > 30 ? msg : [])),
+      warnings: () =>
+        program.logs().flatMap(({ level, msg }) => (level > 30 && !OF_THE_RUNNER.test(msg) ? msg : [])),
     });
   };
 }

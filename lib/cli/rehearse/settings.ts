@@ -1,5 +1,5 @@
 import { parseArgs } from "node:util";
-import { integer, orDecimalText } from "../../support/options.js";
+import { integer } from "../../support/options.js";
 import { parseHeaders, parseTime, parseUrl, REQUEST_FLAGS } from "../flags.js";
 
 export const USAGE = `Usage: kube-healthz rehearse URL [options] -- COMMAND...
@@ -46,7 +46,7 @@ export function readSettings(args: string[]) {
   const url = parseUrl(address);
   const readyUrl = readyUrlOf(values.ready?.trim() ?? "/readyz", url);
   if (values.ready === undefined && isSamePlace(url, readyUrl)) throw new Error(AIMED_AT_READINESS);
-  const inSeconds = (flag: "pre-stop" | "grace") => parseTime(values[flag], `--${flag}`, 0, "s");
+  const inSeconds = (flag: "lag" | "pre-stop" | "grace") => parseTime(values[flag], `--${flag}`, 0, "s");
   return {
     url,
     readyUrl,
@@ -54,13 +54,13 @@ export function readSettings(args: string[]) {
     program,
     programArgs,
     hasFlag: [...programArgs, process.env.NODE_OPTIONS].some((text) =>
-      /kube-healthz\/\S*register/.test(text ?? ""),
+      /kube-healthz\/\S*(register|drain|guard)/.test(text ?? ""),
     ),
-    lagMs: parseTime(values.lag, "--lag", 0),
+    lagMs: inSeconds("lag"),
     preStopMs: inSeconds("pre-stop"),
     graceMs: inSeconds("grace"),
     startTimeoutMs: parseTime(values["start-timeout"], "--start-timeout"),
-    clients: orDecimalText(integer(1, MAX_CLIENTS))(values.clients, "--clients"),
+    clients: integer(1, MAX_CLIENTS)(values.clients, "--clients"),
     headers: parseHeaders(values.header),
     tls: values.insecure ? ({ rejectUnauthorized: false } as const) : {},
     isJson: values.json === true,

@@ -33,13 +33,15 @@ export class KnownChecks {
   replyTo(url: string, isStallTooLong: boolean): Reply {
     const found = findRoute(this.#places, url);
     if (!found) return NOT_FOUND;
-    const { group, actuator } = found.route;
+    const { group, isAlsoStartup, actuator } = found.route;
     // Actuator's paths take no query.
     const target = parseTarget(actuator ? "" : found.rest);
     if (!target) return BAD_REQUEST;
 
-    const failing = group === "readiness" ? [] : this.#failing(group, target);
-    if (!failing) return NOT_FOUND;
+    const own = group === "readiness" ? [] : this.#failing(group, target);
+    const ofStartup = isAlsoStartup ? this.#failing("startup", target) : undefined;
+    if (!own && !ofStartup) return NOT_FOUND;
+    const failing = [...(own ?? []), ...(ofStartup ?? [])];
     if (isStallTooLong || group === "readiness") failing.push("event-loop");
     const checks = sortByUtf8(failing, String).map((name): CheckResult => ({ name, status: "fail" }));
     const status = checks.length > 0 ? "fail" : "pass";

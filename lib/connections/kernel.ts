@@ -1,0 +1,37 @@
+// Asks Linux which callers have yet to acknowledge some of a reply. A reply has ended, for Node, when the kernel has
+// it. If the process exits then, the pod's network goes, and takes with it what the kernel has not sent.
+
+/**
+ * The local port, the remote port and the inode of a socket that does not listen and has over one byte in its
+ * `tx_queue`. A FIN counts as one byte, and a caller whose machine has gone never acknowledges it.
+ */
+const OWED_ROW = /^ *\d+: \w+:(\w{4}) \w+:(\w{4}) (?!0A)\w\w (?!0000000[01])(?:\S+ +){5}(\d+)/gm;
+
+export interface Undelivered {
+  readonly localPort: number;
+  readonly remotePort: number;
+  /** The kernel goes on sending for a socket that its process has closed. */
+  readonly isClosed: boolean;
+}
+
+/** The files are slow to read, so those who ask at the same time share one reading. */
+let reading: Promise<Undelivered[]> | undefined;
+
+/** Empty where the kernel does not tell. */
+export function undelivered(): Promise<Undelivered[]> {
+  reading ??= Promise.all(["/proc/net/tcp", "/proc/net/tcp6"].map(rowsOf)).then((rows) => {
+    reading = undefined;
+    return rows.flat();
+  });
+  return reading;
+}
+
+async function rowsOf(file: string): Promise<Undelivered[]> {
+  const { readFile } = process.getBuiltinModule("node:fs/promises");
+  const table = await readFile(file, "latin1").catch(() => "");
+  return Array.from(table.matchAll(OWED_ROW), ([, local, remote, inode]) => ({
+    localPort: Number(`0x${local}`),
+    remotePort: Number(`0x${remote}`),
+    isClosed: inode === "0",
+  }));
+}

@@ -1,0 +1,74 @@
+// When the service's own listeners get the signal. The rule is the same for every way in.
+//
+// A listener may exit at once, so the listeners wait until no request or tracked work is left. But a listener may
+// also be what ends a long poll or a stream, and then needs time for its own clean-up. So whatever may be waiting for
+// the listeners holds them for a shorter time. The times in brackets are the defaults in a pod.
+import type { Kind, Unfinished } from "../connections/unfinished.js";
+import { PATIENCE_MS } from "../support/stop-times.js";
+import type { Plan } from "./plan.js";
+
+type Hold =
+  /** Until it ends, or the listeners' time begins (20 s). */
+  | "long"
+  /** Until three fifths of `timeoutMs` (15 s), and at least 5 s after the ports close. */
+  | "medium"
+  /** For 5 s after the ports close. */
+  | "short"
+  /** For as long as an idle connection may still be used, and 5 s at most. */
+  | "idle grace"
+  | "not at all";
+
+/** Some kinds hold the listeners less if they have a trait. Of those that a row names, the first that applies counts. */
+interface Row {
+  /** It has been open for as long as a whole stop may take. */
+  readonly isOld?: Hold;
+  /** Outside a pod and with no delay, where SIGKILL may come at 10 s. There "medium" means "short" too. */
+  readonly isHurried?: Hold;
+  /** A GET whose reply has not begun, or a gRPC call. */
+  readonly mayNeverEnd?: Hold;
+  /** Under `gracefulShutdown`, where the process is not left to the listeners. */
+  readonly isOursToEnd?: Hold;
+  readonly otherwise: Hold;
+}
+
+const RULE: Record<Kind, Row> = {
+  request: { isOld: "medium", mayNeverEnd: "medium", otherwise: "long" },
+  tracked: { isOursToEnd: "medium", otherwise: "long" },
+  code: { otherwise: "long" },
+  closing: { otherwise: "long" },
+  grpcServer: { otherwise: "medium" },
+  eventStream: { isOld: "not at all", isHurried: "not at all", otherwise: "medium" },
+  connection: { otherwise: "short" },
+  idle: { otherwise: "idle grace" },
+  endless: { otherwise: "not at all" },
+  tunnel: { otherwise: "not at all" },
+};
+
+/** The time into the stop until which each hold lasts, if the ports closed at `closedAtMs`. */
+export function holdTimes(plan: Plan, closedAtMs: number): Record<Hold, number> {
+  const short = closedAtMs + PATIENCE_MS;
+  const long = Math.min(Math.max(plan.cleanUpFromMs, short), plan.lastHoldMs);
+  return {
+    long,
+    medium: Math.min(plan.isHurried ? short : Math.max(plan.waitingEndsMs, short), long),
+    short: Math.min(short, long),
+    "idle grace": Math.min(closedAtMs + plan.idleGraceMs, short, long),
+    "not at all": 0,
+  };
+}
+
+export function holdOf(item: Unfinished, plan: Plan): Hold {
+  const row = RULE[item.kind];
+  return (
+    (isOld(item, plan) && row.isOld) ||
+    (plan.isHurried && row.isHurried) ||
+    (item.mayNeverEnd && row.mayNeverEnd) ||
+    (!plan.way.listenersEndProcess && row.isOursToEnd) ||
+    row.otherwise
+  );
+}
+
+/** What has been open for as long as a whole stop may take is taken for endless. */
+export function isOld({ since = -Infinity }: Unfinished, { timeoutMs }: Plan): boolean {
+  return performance.now() - since >= timeoutMs;
+}

@@ -1,0 +1,2 @@
+/** As in package.json, which a test confirms. */
+export const VERSION = "3.0.0";
