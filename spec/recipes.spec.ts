@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
-import { codeBlocks, givensFor, recipe } from "./support/docs.js";
+import { codeBlocks, givensFor, recipe, snippetFolder } from "./support/docs.js";
 import { freePort, get, script, serve, statusOf, until } from "./support/index.js";
+import { expectReadmeToHold } from "./support/readme.js";
 
 test.each(codeBlocks("docs/servers.md", "ts"))(
   "the recipe for $heading serves probes and drains",
@@ -77,14 +78,5 @@ test.each([
   },
 );
 
-test("the README's Handler answers on both servers, under its own name", async () => {
-  const [onExpress, onHttp] = [await freePort(), await freePort()];
-  script(`const app = (await import("express")).default();
-    globalThis.fetch = async () => new Response("", { status: 503 });
-    ${recipe("README.md", "The Handler").replace("9000", `${onHttp}, "127.0.0.1"`)}
-    app.listen(${onExpress}, "127.0.0.1");`);
-  for (const port of [onExpress, onHttp])
-    expect((await until(() => get(port, "/readyz"))).body).toBe(
-      "[-]search failed: reason withheld\nreadyz check failed\n",
-    );
-});
+test("the README's first program gives the replies, the log and the Eureka status that it shows", () =>
+  expectReadmeToHold(snippetFolder()));

@@ -56,8 +56,7 @@ export class ServerDrain {
   static of(server: Server, user: object): ServerDrain {
     const slot = slotOf(server);
     slot.drain ??= new ServerDrain(server);
-    slot.drain.#users.add(user);
-    return slot.drain;
+    return slot.drain.usedBy(user);
   }
 
   private constructor(server: Server) {
@@ -92,6 +91,12 @@ export class ServerDrain {
 
   get connectionCount(): number {
     return this.#connections.size + this.#sessions.size;
+  }
+
+  /** Not private, since `of` may belong to the package's other copy, ESM or CommonJS, and so to another class. */
+  usedBy(user: object): this {
+    this.#users.add(user);
+    return this;
   }
 
   release(user: object): void {

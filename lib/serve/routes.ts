@@ -38,7 +38,9 @@ export function findRoute<T extends Place>(
   // A request that is sent as if to a proxy carries a whole URL.
   const url = target.startsWith("/") ? target : target.replace(ORIGIN, "");
   for (const route of places) {
-    if (!url.startsWith(route.path)) continue;
+    // Every request of the application comes by here, and one letter rules most of them out.
+    if (route.path !== "" && (url.charCodeAt(1) !== route.path.charCodeAt(1) || !url.startsWith(route.path)))
+      continue;
     const rest = url.slice(route.path.length);
     const belongs = route.isExact
       ? NOTHING_BELOW.test(rest)

@@ -3,7 +3,7 @@ import { startCluster } from "../cluster/cluster.js";
 import { containerLines, deploy, WATCHDOG } from "../cluster/deployment.js";
 import * as events from "../cluster/events.js";
 
-const { countOf } = events;
+const { lost, lostOf } = events;
 const LOAD = { callers: 60, maxPauseMs: 400 };
 const ROLLOUTS = 5;
 
@@ -25,9 +25,6 @@ const LIBRARIES = {
   },
   "hand-written": { service: "peers.handWritten" },
 };
-
-const lost = (...tallies) => countOf(tallies.map(({ failures }) => countOf(failures)));
-const lostOf = (...tallies) => `${lost(...tallies)} of ${countOf(tallies.map(({ requests }) => requests))}`;
 
 async function putThroughEvents(cluster, setup) {
   const orders = await deploy(cluster, setup);
@@ -56,6 +53,8 @@ async function putThroughEvents(cluster, setup) {
   column["all unready: kept callers refused"] = outage.failures["kept ECONNREFUSED"] ?? 0;
   column["all unready: pods in use afterwards"] = Object.keys(afterwards.kept).length;
   column["35 s block: restarted"] = await events.blockedLoop(orders);
+  await orders.putBehindIngress();
+  column[`${ROLLOUTS} rollouts behind Traefik`] = lostOf(await events.rollout(orders, LOAD, ROLLOUTS));
   await orders.remove();
 
   const alone = await deploy(cluster, { ...setup, replicas: 1 });

@@ -50,7 +50,7 @@ describe("httpCheck", () => {
     const seen = [];
     const { port } = await serve(https.createServer(tls, (req, res) => seen.push(req) && res.end()));
     expect(
-      await outcome(httpCheck(`https://u:p@${host}:${port}`, { method: "HEAD", headers: { "X-A": "b" } })),
+      await outcome(httpCheck(`https://u:p@${host}:${port}`, { method: "head", headers: { "X-A": "b" } })),
     ).toBe("pass");
     expect(seen).toMatchObject([
       { method: "HEAD", headers: { "x-a": "b", authorization: `Basic ${btoa("u:p")}` } },

@@ -1,10 +1,11 @@
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import http from "node:http";
 import https from "node:https";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { expect, onTestFinished, test } from "vitest";
-import { freePort, node, serve, times, tls } from "../support/index.js";
+import { freePort, fromRoot, node, serve, times, tls } from "../support/index.js";
 import { scratchFolder } from "../support/real-servers.js";
 
 async function cli(...args) {
@@ -123,7 +124,10 @@ test("gives the reason when nothing listens", async () => {
   ]);
 });
 
+const { version } = JSON.parse(readFileSync(fromRoot("package.json"), "utf8"));
+
 test.each([
+  [["--version"], 0, new RegExp(`^${version}\n$`)],
   [["--help"], 0, /^Usage: kube-healthz probe URL/],
   [[], 1, /expected "probe" and one URL/],
   // 2130706433 would be read as 127.0.0.1, as 3000 would as 0.0.11.184.

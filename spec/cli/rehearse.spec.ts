@@ -72,16 +72,17 @@ describe.concurrent("the findings", { repeats, timeout: 60_000 }, () => {
     { name: "is good", command: shell("exec SERVER good"), findings: [], ok: true },
   ])("for a service that $name", async ({ command, flags = [], findings, ok = false, killed = false }) => {
     const result = await rehearse(command, [...QUICK, ...flags]);
+    const expected = findings.map((pattern) =>
+      expect.objectContaining({ message: expect.stringMatching(pattern), cure: expect.any(String) }),
+    );
     expect(result).toMatchObject({
       status: ok ? 0 : 1,
       ok,
       killed,
       stopMs: expect.any(Number),
       ...(ok && { lost: 0 }),
-      findings: findings.map((pattern) => ({
-        message: expect.stringMatching(pattern),
-        cure: expect.any(String),
-      })),
+      // A service that fails may also cut a request or not, by chance. One that passes has no such finding.
+      findings: ok ? expected : expect.arrayContaining(expected),
     });
     expect(result.requests).toBeGreaterThan(20);
   });

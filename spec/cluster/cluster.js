@@ -5,8 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { createProject, pack, runIn } from "../support/consumer.js";
-import { recipe } from "../support/docs.js";
+import { createProject, pack } from "../support/consumer.js";
 import { launch, until } from "../support/processes.js";
 import { scratchFolder, withTools } from "../support/real-servers.js";
 
@@ -16,26 +15,25 @@ const ROOT_INSIDE = 200_000;
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 
+/** Returns the path of kubectl. */
+export function installPrograms() {
+  execFileSync("bash", [here("node/install.sh"), PROGRAMS], { stdio: "inherit" });
+  return join(PROGRAMS, "conda/bin/kubectl");
+}
+
 /** `packages` are installed beside this one, for the pods. */
 export async function startCluster(packages) {
   if (process.getuid() !== 0)
     throw new Error("the cluster needs root, to map the uids of its user namespace");
-  execFileSync("bash", [here("node/install.sh"), PROGRAMS], { stdio: "inherit" });
+  installPrograms();
   const folder = scratchFolder();
   const [state, project] = [join(folder.path, "state"), join(folder.path, "project")];
   createProject(project, [pack(folder.path), ...packages], { "package.json": '{ "type": "module" }' });
-  runIn(folder.path, "sh", "-c", recipe("docs/fleet.md", "Build the folder", "sh"));
   cpSync(here("inside"), join(project, "inside"), { recursive: true });
   mkdirSync(state);
   cpSync(here("node/node.sh"), join(state, "node.sh"));
   const busybox = join(PROGRAMS, "root/bin/busybox");
-  execFileSync("python3", [
-    here("node/image.py"),
-    busybox,
-    process.execPath,
-    join(folder.path, "package"),
-    join(state, "images.tar"),
-  ]);
+  execFileSync("python3", [here("node/image.py"), busybox, process.execPath, join(state, "images.tar")]);
   execFileSync("chmod", ["-R", "a+rX", project, state]);
   chmodSync(folder.path, 0o755);
   chownSync(state, ROOT_INSIDE, ROOT_INSIDE);
@@ -67,13 +65,14 @@ export async function startCluster(packages) {
       ...env,
       ...command,
     ];
-    const kubectl = async (...args) =>
-      (await promisify(execFile)("nsenter", inside(["kubectl", ...args]), { maxBuffer: 2 ** 24 })).stdout;
+    const run = async (...command) =>
+      (await promisify(execFile)("nsenter", inside(command), { maxBuffer: 2 ** 24 })).stdout;
+    const kubectl = (...args) => run("kubectl", ...args);
     const isReady = () => kubectl("wait", "--for=condition=Ready", "node/lab", "--timeout=5s");
     await until(() => !existsSync(`/proc/${pid}`) || isReady(), 180_000, 1000);
     await isReady();
     const runNode = (...args) => launch("nsenter", inside([process.execPath, ...args]));
-    return { project, kubectl, runNode, stop };
+    return { project, run, kubectl, runNode, stop };
   } catch (cause) {
     await stop();
     throw new Error(`the cluster did not start:\n${node.output.slice(-2000)}`, { cause });

@@ -10,6 +10,10 @@ const TIME_TO_SPREAD_MS = 60_000;
 
 export const countOf = (counts) => Object.values(counts).reduce((sum, count) => sum + count, 0);
 
+export const lost = (...tallies) => countOf(tallies.map(({ failures }) => countOf(failures)));
+export const lostOf = (...tallies) =>
+  `${lost(...tallies)} of ${countOf(tallies.map(({ requests }) => requests))}`;
+
 async function underLoad(deployment, shape, event) {
   const load = await deployment.call("/orders", shape);
   await sleep(WARM_UP_MS);
@@ -21,15 +25,14 @@ async function underLoad(deployment, shape, event) {
 export const rollout = (deployment, shape, times = 1) =>
   underLoad(deployment, shape, async () => {
     for (let count = 0; count < times; count++) {
-      await deployment.kubectl("rollout", "restart", "deployment/orders");
-      await deployment.kubectl("rollout", "status", "deployment/orders", "--timeout=180s");
-      await deployment.settled();
+      await deployment.kubectl("rollout", "restart", deployment.resource);
+      await deployment.rolledOut();
     }
   });
 
 export async function scaleDown(deployment, shape) {
   const scale = async (replicas) => {
-    await deployment.kubectl("scale", "deployment/orders", `--replicas=${replicas}`);
+    await deployment.kubectl("scale", deployment.resource, `--replicas=${replicas}`);
     await deployment.settled(replicas);
   };
   const tally = await underLoad(deployment, shape, () => scale(2));

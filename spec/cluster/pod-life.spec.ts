@@ -1,14 +1,16 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { until } from "../support/processes.js";
 import { rehearse } from "../support/rehearse.js";
 import { startCluster } from "./cluster.js";
-import { containerLines, deploy, WATCHDOG } from "./deployment.js";
+import { addFleetComponent, containerLines, deploy, WATCHDOG } from "./deployment.js";
 import {
   allUnready,
   blockedLoop,
   countOf,
   deletePod,
   deletePodUnder,
+  lostOf,
   oneUnready,
   restart,
   rollout,
@@ -57,7 +59,84 @@ function rehearseHere(service) {
   });
 }
 
+const expectLosses = ({ failures }) => expect(countOf(failures)).toBeGreaterThan(0);
+
+const UNCHANGED = { lacksPackage: true, replicas: 2 };
+const NO_HEALTH_ROUTES = {
+  startupProbe: undefined,
+  livenessProbe: undefined,
+  readinessProbe: { tcpSocket: { port: "http" }, periodSeconds: 2 },
+};
+
 describe.concurrent("on a real cluster", () => {
+  row(
+    "one ConfigMap and one label save the rollouts of services that lack the package",
+    {
+      ...UNCHANGED,
+      service: "closingAtTheSignal",
+      lines: { ...NO_HEALTH_ROUTES, env: [{ name: "NODE_OPTIONS", value: "--title=orders" }] },
+    },
+    async (orders) => {
+      const [ledger, unlabelled] = await Promise.all([
+        deploy(cluster, {
+          ...UNCHANGED,
+          beside: orders,
+          name: "ledger",
+          kind: "StatefulSet",
+          service: "withOwnRoutes",
+          podLines: { terminationGracePeriodSeconds: 60 },
+          lines: {
+            env: [{ name: "KUBE_HEALTHZ_GRACE", value: "1m" }],
+            securityContext: { runAsNonRoot: true, runAsUser: 1000, readOnlyRootFilesystem: true },
+          },
+        }),
+        deploy(cluster, {
+          ...UNCHANGED,
+          beside: orders,
+          name: "reports",
+          service: "withOwnRoutes",
+          replicas: 1,
+        }),
+      ]);
+      const rollOutBoth = () => Promise.all([orders, ledger].map((each) => rollout(each, BUSY, 2)));
+      const stateOfUnlabelled = async () => [
+        await unlabelled.pods(),
+        await unlabelled.kubectl("get", unlabelled.resource, "--output=jsonpath={.spec}"),
+      ];
+      const stateBefore = await stateOfUnlabelled();
+      const before = await rollOutBoth();
+      before.forEach(expectLosses);
+
+      expect(await orders.runRecipe("fleet", "Look first")).toBe("--title=orders\n");
+      await addFleetComponent(cluster, [orders, ledger], [unlabelled]);
+      expect(await orders.runRecipe("fleet", "Look first")).toBe(
+        "--require=/kube-healthz/guard.cjs --title=orders\n",
+      );
+      const [after, log] = await Promise.all([rollOutBoth(), ledger.kubectl("logs", "--follow", "ledger-1")]);
+      console.log("before and after the component:", ...[...before, ...after].map((tally) => lostOf(tally)));
+      after.forEach(expectNothingLost);
+      expect(log).toContain('"timeoutMs":55000');
+      expect(await stateOfUnlabelled()).toEqual(stateBefore);
+
+      // A change to the pod has the kubelet update its files at once, and not within a minute.
+      const [{ name }] = await orders.pods();
+      const broken = 'throw new Error("changed");';
+      await orders.kubectl(
+        "patch",
+        "configmap/kube-healthz",
+        `--patch=${JSON.stringify({ data: { "drain.cjs": broken } })}`,
+      );
+      await orders.kubectl("annotate", "pod", name, "touched=yes");
+      await until(
+        async () => (await orders.kubectl("exec", name, "--", "cat", "/kube-healthz/drain.cjs")) === broken,
+        120_000,
+        2000,
+      );
+      expectNothingLost(await deletePod(orders, BUSY));
+      await Promise.all([ledger.remove(), unlabelled.remove()]);
+    },
+  );
+
   row(
     "with shedWhenUnready, callers leave a broken pod, and spread again after a full outage",
     { options: { shedWhenUnready: true } },
@@ -87,50 +166,17 @@ describe.concurrent("on a real cluster", () => {
     expect(await rehearseHere("ours")).toMatchObject({ ok: true });
   });
 
-  const UNCHANGED = { lacksPackage: true, replicas: 2 };
-  const expectLosses = ({ failures }) => expect(countOf(failures)).toBeGreaterThan(0);
+  row("behind Traefik, rollouts lose nothing", {}, async (orders) => {
+    await orders.putBehindIngress();
+    expectNothingLost(await rollout(orders, BUSY, 2));
+  });
 
   row(
-    "the fleet's component saves the rollouts of a locked-down service with no health routes",
-    {
-      ...UNCHANGED,
-      service: "withNoHandler",
-      lines: {
-        startupProbe: undefined,
-        livenessProbe: undefined,
-        readinessProbe: { tcpSocket: { port: "http" }, periodSeconds: 2 },
-        securityContext: { runAsNonRoot: true, runAsUser: 1000, readOnlyRootFilesystem: true },
-      },
-    },
+    "behind Traefik, a plain server.close() loses requests",
+    { service: "closingAtTheSignal" },
     async (orders) => {
-      expectLosses(await rollout(orders, BUSY));
-      await orders.addFleetComponent();
-      expectNothingLost(await rollout(orders, BUSY));
-    },
-  );
-
-  row(
-    "the fleet's component saves those of one with its own routes, which still count",
-    {
-      ...UNCHANGED,
-      service: "withOwnRoutes",
-      lines: { env: [{ name: "NODE_OPTIONS", value: "--title=orders" }] },
-      podLines: { terminationGracePeriodSeconds: 60 },
-    },
-    async (orders) => {
-      expectLosses(await rollout(orders, BUSY));
-      await orders.addFleetComponent("Tell it the grace period");
-      const [first] = await orders.pods();
-      expect((await orders.get(first, "/title")).body).toBe("orders");
-      const [tally, log] = await Promise.all([
-        rollout(orders, BUSY),
-        orders.kubectl("logs", "--follow", first.name),
-      ]);
-      expectNothingLost(tally);
-      expect(log).toContain('"timeoutMs":55000');
-
-      const { pod, before, later } = await oneUnready(orders, LOAD, DATABASE);
-      expect([before.fresh[pod] > 0, later.fresh[pod]]).toEqual([true, undefined]);
+      await orders.putBehindIngress();
+      expectLosses(await rollout(orders, BUSY, 2));
     },
   );
 
@@ -185,7 +231,7 @@ describe.concurrent("on a real cluster", () => {
 
   row(
     "Nest, as process 1 with only the flag, loses nothing in a rollout",
-    { service: "nest", lines: containerLines("flag", "Any Node service, with one flag") },
+    { service: "nest", lines: containerLines("flag", "Add the flag") },
     async (orders) => {
       const [{ name }] = await orders.pods();
       const [tally, log] = await Promise.all([
@@ -194,8 +240,8 @@ describe.concurrent("on a real cluster", () => {
       ]);
       expectNothingLost(tally);
       expect(log.match(/"clean":\w+|Nest cleaned up|still running/g)).toEqual([
-        '"clean":true',
         "Nest cleaned up",
+        '"clean":true',
       ]);
     },
   );
@@ -207,7 +253,7 @@ describe.concurrent("on a real cluster", () => {
   );
 
   for (const [kind, page, heading] of [
-    ["grpc", "grpc", "Probe a gRPC service"],
+    ["grpc", "kubernetes", "Probe a gRPC service"],
     ["exec", "kubernetes", "Probe from inside the container"],
   ]) {
     row(

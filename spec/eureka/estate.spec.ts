@@ -163,25 +163,26 @@ describe("its entry", () => {
   });
 });
 
-describe("eureka-js-client's spellings get an error that names ours", () => {
-  test.each([
-    [{ eureka: { host: "eureka", port: 8761, servicePath: "/eureka/apps/" } }, /whole URL in serviceUrls/],
-    [{ host: "eureka" }, /whole URL in serviceUrls/],
-    [{ port: 8761 }, /whole URL in serviceUrls/],
-    [{ servicePath: "/eureka/apps/" }, /whole URL in serviceUrls/],
-    [
-      { serviceUrls: { default: ["http://a/eureka/apps/"] } },
-      /a list of URLs.*what serviceUrls.default holds/,
-    ],
-    [{ instance: { app: "a", port: { $: 80, "@enabled": true } } }, /port must be a plain number/],
-    [{ instance: { ...instance, dataCenterInfo: { name: "MyOwn" } } }, /"dataCenterInfo"; leave it out/],
-  ])("%j", (options, message) => {
-    expect(() => new EurekaClient({ serviceUrls: "http://a/", instance, ...options })).toThrow(message);
+describe("settings as people type them", () => {
+  test("numbers and booleans in metadata are text, and an empty hostName is unset", async () => {
+    const fake = await fakeEureka();
+    const typed = { ...instance, hostName: " ", ipAddr: "10.0.0.7", metadata: { weight: 2, canary: false } };
+    const plain = { ...typed, hostName: undefined };
+    for (const each of [typed, plain]) {
+      const client = eurekaClient(fake.url, { instance: each });
+      await client.start();
+      await until(() => fake.instances.size === 1);
+      await client.stop();
+    }
+    const [first, second] = fake.sent("POST").map(({ body }) => body);
+    expect(first).toMatchObject({ hostName: second.hostName, metadata: { weight: "2", canary: "false" } });
   });
 
-  test("its two lookups", () => {
-    const client = new EurekaClient({ serviceUrls: "http://a/", instance, logger: false });
-    expect(() => client.getInstancesByAppId("a")).toThrow(/client.instances\(app\)/);
-    expect(() => client.getInstancesByVipAddress("a")).toThrow(/EurekaDiscovery\({ vipAddress }\)/);
+  test.each([
+    [{ serviceUrls: "http://a/eureka/;http://b/eureka/" }, /joined by ";"; put a comma/],
+    [{ heartbeatMs: 30 }, /heartbeatMs must be a number of milliseconds from 100/],
+    [{ heartbeatInterval: 30_000 }, /unknown key "heartbeatInterval"; use .*heartbeatMs/],
+  ])("%j is refused", (options, message) => {
+    expect(() => new EurekaClient({ serviceUrls: "http://a/", instance, ...options })).toThrow(message);
   });
 });

@@ -73,7 +73,7 @@ describe.concurrent("a node:cluster primary", () => {
   ])("with the three lines and %s stops its workers, and ends after them", async (_name, hook) => {
     const create = 'const health = (await import("kube-healthz")).createHealth();';
     const primary = `${create} health.gracefulShutdown([], { ${hook} }); cluster.on("exit", () => say("forked again"));`;
-    const worker = `${create} health.adopt(); process.once("SIGTERM", () => say("heard"));`;
+    const worker = `${create} health.adopt(); process.on("SIGTERM", () => { say("heard"); process.exit(); });`;
     const service = await start(cluster({ primary, worker }), { ready, flags: [] });
     const replies = Promise.all([get(service.port, "/work/1000"), get(service.port, "/work/1500")]);
     await until(() => service.output.match(/work began/g).length === 2);

@@ -2,7 +2,7 @@
 import { cpSync, mkdirSync, readdirSync, renameSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { FLAG, IN_A_POD } from "../support/flag.js";
+import { DRAIN, FLAG, IN_A_POD } from "../support/flag.js";
 import { fromRoot, get, statusOf } from "../support/index.js";
 import { launch } from "../support/processes.js";
 import { scratchFolder } from "../support/real-servers.js";
@@ -11,7 +11,6 @@ import { useServices } from "../support/services.js";
 const start = useServices();
 const FLEET = fromRoot("dist/fleet");
 const GUARD = ["--require", join(FLEET, "guard.cjs")];
-const DRAIN = ["--import", "kube-healthz/drain"];
 
 async function expectDrain(service, exitCode = 143) {
   const reply = get(service.port, "/work/700");

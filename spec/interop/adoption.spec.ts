@@ -30,21 +30,21 @@ async function start(code, { command = [process.execPath, ...FLAG, "server.js"],
   const [port, cwd] = [await freePort(), dirname(programFile(GIVENS + code))];
   const program = launch(command[0], command.slice(1), { cwd, env: { ...env, PORT: `${port}` } });
   onTestFinished(() => program.stop());
-  const steps = () => program.output.match(/shutdown finished|cleaned up|slow listener/g);
+  const steps = () => program.output.match(/cleaned up|slow listener/g);
   return Object.assign(program, { port, steps });
 }
 
-const IN_ORDER = ["shutdown finished", "cleaned up"];
+const CLEANED_UP = ["cleaned up"];
 
 test.each([
-  ["Express, with a handler that ends its pool and exits at once", EXITS_AT_ONCE, IN_ORDER],
-  ["Express, with no handler", EXPRESS, ["shutdown finished"], 143],
-  ["Express, with signal-exit", `${EXPRESS} (await import("signal-exit")).onExit(cleanUp);`, IN_ORDER, 143],
-  ["Nest", NEST, IN_ORDER, 143],
+  ["Express, with a handler that ends its pool and exits at once", EXITS_AT_ONCE, CLEANED_UP],
+  ["Express, with no handler", EXPRESS, null, 143],
+  ["Express, with signal-exit", `${EXPRESS} (await import("signal-exit")).onExit(cleanUp);`, CLEANED_UP, 143],
+  ["Nest", NEST, CLEANED_UP, 143],
   [
     "Nest, beside a slower listener",
     `${NEST} let timer; process.on("SIGTERM", () => (timer ??= setTimeout(console.log, 1000, "slow listener")));`,
-    [...IN_ORDER, "slow listener"],
+    [...CLEANED_UP, "slow listener"],
   ],
   [
     "Apollo Server, with its drain plugin",
@@ -53,7 +53,7 @@ test.each([
     ${EXPRESS}
     const plugins = [drain({ httpServer: server }), { serverWillStart: async () => ({ serverWillStop: cleanUp }) }];
     await new ApolloServer({ typeDefs: "type Query { a: Int }", plugins, nodeEnv: "production" }).start();`,
-    IN_ORDER,
+    CLEANED_UP,
     143,
   ],
   [
@@ -61,7 +61,7 @@ test.each([
     `const app = (await import("fastify")).default().get("/work", (req, reply) => void work(req, reply.hijack().raw));
     await app.addHook("onClose", async () => cleanUp()).listen({ port, host });
     process.on("SIGTERM", () => app.close());`,
-    IN_ORDER,
+    CLEANED_UP,
   ],
 ])("%s loses nothing", async (_name, code, steps, exitCode = 0) => {
   const program = await start(code);
@@ -77,14 +77,14 @@ test("Nest ends as process 1, where the signal that it raises again is ignored",
   const pid = Number(execFileSync("ps", ["-o", "pid=", "--ppid", `${program.child.pid}`]));
   expect([await expectStopToLoseNothing(program, program.port, { pid }), program.steps()]).toEqual([
     143,
-    IN_ORDER,
+    CLEANED_UP,
   ]);
 });
 
 test("on a laptop, Ctrl-C ends Nest with no delay", async () => {
   const program = await start(NEST, { env: {} });
   await untilReady(program, program.port);
-  expect([await program.stop("SIGINT"), program.steps()]).toEqual([130, IN_ORDER]);
+  expect([await program.stop("SIGINT"), program.steps()]).toEqual([130, CLEANED_UP]);
   expect(program.logs().slice(-2)).toMatchObject([{ maxDrainDelayMs: 0 }, { clean: true }]);
 });
 
@@ -98,7 +98,7 @@ test("a handler that ends its own WebSockets still finds them open", async () =>
   expect([await expectStopToLoseNothing(program, program.port), (await closed)[0], program.steps()]).toEqual([
     0,
     4000,
-    IN_ORDER.toReversed(),
+    CLEANED_UP,
   ]);
 });
 
@@ -132,7 +132,7 @@ test.each([
   expect(await probe.check()).toBe("NOT_SERVING");
   probe.close();
   target = await sleep(500, staying);
-  expect([await exited, leaving.steps()]).toEqual([0, IN_ORDER]);
+  expect([await exited, leaving.steps()]).toEqual([0, CLEANED_UP]);
   await until(() => load.tally.servers.size === 2);
   expect((await load.stop()).failures).toEqual([]);
 });
@@ -147,7 +147,7 @@ test("node:cluster loses nothing, with a primary that passes the signal on", asy
     } else { ${EXITS_AT_ONCE} }`);
   await program.printed("listening");
   const exitCode = await expectStopToLoseNothing(program, program.port, { processes: 2 });
-  expect([exitCode, program.steps().sort()]).toEqual([0, [...IN_ORDER, ...IN_ORDER].sort()]);
+  expect([exitCode, program.steps()]).toEqual([0, [...CLEANED_UP, ...CLEANED_UP]]);
 });
 
 test("under npm start, NODE_OPTIONS drains the server, and leaves npm and a build step alone", async () => {
@@ -167,10 +167,7 @@ test("under npm start, NODE_OPTIONS drains the server, and leaves npm and a buil
   const npm = launch("npm", ["start"], { cwd, env });
   onTestFinished(() => npm.stop("SIGTERM"));
   expect(await expectStopToLoseNothing(npm, port)).toBe(0);
-  expect(npm.output.match(/^listeners \d|shutdown finished|cleaned up/gm)).toEqual([
-    "listeners 0",
-    ...IN_ORDER,
-  ]);
+  expect(npm.output.match(/^listeners \d|cleaned up/gm)).toEqual(["listeners 0", ...CLEANED_UP]);
 });
 
 test.each([

@@ -6,6 +6,8 @@ export const PACKAGES = [
   "@nestjs/core@11",
   "@nestjs/platform-express@11",
   "@nestjs/terminus@11",
+  "@stoplight/prism-cli@5",
+  "configurable-http-proxy@5",
   "express@5",
   "fastify@5",
   "graphql@16",
@@ -39,8 +41,8 @@ export const SERVICES = [
     code: 'const server = listen(); process.on("SIGTERM", () => server.close(() => setTimeout(say, 32_000, "job done")));',
     work,
   },
-  // In a pod, a stream that may be finite holds the listeners until the cut-off, at 20 s.
-  { name: "a goodbye to event streams, in a pod", code: EVENT_STREAM, hold: "/hold", waitsMs: 10_000 },
+  // In a pod, a stream that may be finite holds the listeners until 15 s.
+  { name: "a goodbye to event streams, in a pod", code: EVENT_STREAM, hold: "/hold", waitsMs: 5000 },
   { name: "a goodbye to event streams, under Docker", code: EVENT_STREAM, hold: "/hold", isInPod: false },
   { name: "an answer to long polls, under Docker", code: holding(""), hold: "/hold", isInPod: false },
   {
@@ -153,6 +155,82 @@ export const SERVICES = [
         const proxy = httpProxy.createProxyServer({ target: \`http://\${host}:\${upstream.address().port}\` });
         createServer((req, res) => proxy.web(req, res)).listen(port, host);
       });`,
+    probes: UNREADY,
+    work,
+  },
+  {
+    name: "a /healthz that only a caller with a token sees",
+    code: `app.use((req, res, next) => (req.headers.authorization ? next() : res.sendStatus(401)));
+      app.get("/healthz", (_req, res) => res.json({ ok: true })); closeOnSignal(listen());`,
+    calls: [{ path: "/healthz", headers: { authorization: "Bearer a" }, status: 200 }],
+    hasCatchAll: true,
+    probes: PASSES,
+  },
+  {
+    name: "a proxy with a dead tenant",
+    code: 'app.use((req, res, next) => (req.hostname === "dead.test" ? res.sendStatus(502) : next())); closeOnSignal(listen());',
+    calls: [{ path: "/healthz", headers: { host: "dead.test" }, status: 502 }],
+    probes: PASSES,
+  },
+  {
+    name: "a count of open requests, by their end and their close",
+    code: `let unfinished = 0;
+      app.use((req, res) => {
+        res.sendStatus(req.url !== "/load" ? 404 : unfinished > 0 ? 429 : 200);
+        unfinished += 2;
+        req.on("end", () => unfinished--).on("close", () => unfinished--).resume();
+      });
+      closeOnSignal(listen());`,
+    calls: [{ path: "/load", status: 200 }],
+    probes: PASSES,
+  },
+  {
+    name: "a route that uses its connection's state and the server's own classes",
+    code: `import http from "node:http";
+      class Reply extends http.ServerResponse { send(status) { this.writeHead(status).end(); } }
+      const sessions = new WeakMap();
+      const server = http.createServer({ ServerResponse: Reply }, (req, res) => {
+        sessions.get(req.socket).requests++;
+        res.send(req.url === "/readyz" ? 503 : 404);
+      });
+      closeOnSignal(server.on("connection", (socket) => sessions.set(socket, { requests: 0 })).listen(port, host));`,
+    probes: UNREADY,
+  },
+  {
+    name: "a handler that throws a moment after it answers an unknown path",
+    code: `app.get("/readyz", (_req, res) => res.send("ok"));
+      app.use((_req, res) => { res.sendStatus(404); setTimeout(() => { throw new Error("a bug"); }, 20); });
+      closeOnSignal(listen());`,
+    probes: { "/readyz": "pass" },
+    work,
+  },
+  {
+    name: "configurable-http-proxy, with a live tenant and a dead one",
+    code: `import { once } from "node:events";
+      const [upstream, spare, dead] = [0, 1, 2].map(() => app.listen(0, host));
+      await once(dead, "listening");
+      const [live, api, gone] = [upstream, spare, dead].map((server) => server.address().port);
+      await once(spare.close(), "close");
+      process.argv = [process.execPath, "proxy", "--ip", host, "--port", String(port), "--api-ip", host, "--api-port", String(api),
+        "--host-routing", "--default-target", \`http://\${host}:\${live}\`];
+      await import("./node_modules/configurable-http-proxy/bin/configurable-http-proxy");
+      await sleep(200);
+      await fetch(\`http://\${host}:\${api}/api/routes/dead.test\`, { method: "POST", body: JSON.stringify({ target: \`http://\${host}:\${gone}\` }) });
+      dead.close(() => console.log("routes are set"));`,
+    before: "routes are set",
+    calls: [{ path: "/healthz", headers: { host: "dead.test" }, status: 503 }],
+    probes: PASSES,
+    work,
+  },
+  {
+    name: "Prism, which mocks a failing /readyz",
+    code: `import { writeFileSync } from "node:fs";
+      const gives = (status) => ({ get: { responses: { [status]: { description: "mocked" } } } });
+      const paths = { "/work": gives(200), "/readyz": gives(503) };
+      writeFileSync(port + ".json", JSON.stringify({ openapi: "3.0.0", info: { title: "a", version: "1" }, paths }));
+      process.argv.splice(2, Infinity, "mock", port + ".json", "--host", host, "--port", String(port));
+      await import("@stoplight/prism-cli");`,
+    calls: [{ path: "/readyz", status: 503 }],
     probes: UNREADY,
     work,
   },

@@ -69,7 +69,7 @@ async function start(args, cwd) {
 async function expectWholeShutdown(program, { name, exitCode = 0 }) {
   const atSignal = () => /^next/i.test(name) && get(program.port, "/work", { method: "POST" });
   expect(await expectStopToLoseNothing(program, program.port, { atSignal })).toBe(exitCode);
-  expect(program.output.match(/shutdown finished|cleaned up/g)).toEqual(["shutdown finished", "cleaned up"]);
+  expect(program.output.match(/cleaned up/g)).toEqual(["cleaned up"]);
 }
 
 test.each(UNCHANGED)("$name, with only the flag, loses nothing and cleans up once", async (app) => {
@@ -83,7 +83,7 @@ test.each(IMPORTING)("$name, copied alone, has its check, loses nothing and clea
   await expectWholeShutdown(program, app);
 });
 
-describe.concurrent("the flag does no harm", () => {
+describe.concurrent("the preloads do no harm", () => {
   const PASSES = { "/readyz": "pass", "/livez": "pass" };
   const slug = { cwd: apps.path("slug"), args: NEXT_START, hasCatchAll: true };
   const nodeRed = [

@@ -1,10 +1,12 @@
+import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { createProject } from "../support/consumer.js";
 import { programFile, recipe } from "../support/docs.js";
 import { freePort, fromRoot, get, statusOf, until } from "../support/index.js";
 import { launch } from "../support/processes.js";
-import { scratchFolder } from "../support/real-servers.js";
+import { CACHE, scratchFolder } from "../support/real-servers.js";
 import { httpClient, repeatCalls, startLoad } from "../support/rollout.js";
 
 // Its one request outlasts PM2's default patience, and the window in which signals count as one.
@@ -58,6 +60,41 @@ test.each([
   const isFirstProcess = /init|tini|PM2/.test(name);
   process.kill(isFirstProcess ? launcher.child.pid : -Number(launcher.child.pid), signal);
   expect([(await reply).body, await until(exitCode)]).toEqual(["done", "0"]);
+});
+
+describe("under Kubernetes, the warning about a shell is given when the signal does not arrive:", () => {
+  const folder = scratchFolder();
+  const [project, entry] = [join(folder.path, "project"), fromRoot("dist/esm/index.js")];
+  const scripts = { start: "node server.js", exec: "exec node server.js" };
+  beforeAll(() => {
+    createProject(project, ["pnpm@10"], {
+      "package.json": JSON.stringify({ type: "module", scripts }),
+      "server.js": SERVICE.replace('"kube-healthz"', `"${entry}"`),
+    });
+    return folder.remove;
+  });
+  const [pnpm, node26] = [join(project, "node_modules/.bin/pnpm"), join(CACHE, "node26/bin/node")];
+
+  test.for([
+    [["sh", "-c", "node server.js; true"], false],
+    [["sh", "-c", "exec node server.js"], true],
+    [["npm", "start"], false],
+    [["npm", "run", "exec"], true],
+    [[pnpm, "run", "start"], false],
+    [[pnpm, "run", "exec"], true],
+    [[node26, "--run", "start"], false],
+  ])("%j passes it on: %s", async ([[command, ...args], arrives], { onTestFinished }) => {
+    const env = { ...OFFLINE, KUBERNETES_SERVICE_HOST: "127.0.0.1" };
+    // As process 1 of its own namespace, so that no shell of the test runner stands above it.
+    const unshare = ["--user", "--map-root-user", "--pid", "--mount-proc", "--kill-child"];
+    const launcher = launch("unshare", [...unshare, command, ...args], { cwd: project, env });
+    onTestFinished(() => launcher.stop());
+    await launcher.printed(/port \d+\./, 60_000);
+    process.kill(Number(execFileSync("ps", ["-o", "pid=", "--ppid", `${launcher.child.pid}`])), "SIGTERM");
+    await launcher.printed("shutdown started", 3000).catch(() => {});
+    const said = (text) => launcher.output.includes(text);
+    expect([said("shutdown started"), said("a shell above")], launcher.output).toEqual([arrives, !arrives]);
+  });
 });
 
 test.each([

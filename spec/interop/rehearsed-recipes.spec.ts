@@ -19,7 +19,7 @@ const README = `import express from "express";
   import pg from "pg";
   const pool = new pg.Pool({ connectionString: "postgres://app@127.0.0.1:${dbPort}/postgres" });
   const app = express().get("/", async (_req, res) => res.json((await pool.query("select 1")).rows));
-  ${recipe("README.md", "Or three lines, with a check").replace("3000", "port, host")}`;
+  ${recipe("README.md", "Three lines for probes and a drain").replace("3000", "port, host")}`;
 const ANY_SERVER = HEALTH + recipe("docs/servers.md", "Any Node server");
 
 test.concurrent.for([

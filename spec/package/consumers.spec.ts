@@ -4,6 +4,7 @@ import { pathToFileURL } from "node:url";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { createProject, pack, REPOSITORY, runIn } from "../support/consumer.js";
 import { readPage, recipe } from "../support/docs.js";
+import { expectReadmeToHold } from "../support/readme.js";
 import { scratchFolder } from "../support/real-servers.js";
 
 const folder = scratchFolder();
@@ -49,18 +50,43 @@ function expectProbesAnswered(exec) {
   }
 }
 
+/** The README's first program, and each preload, by `--import` and by `--require`. */
+async function expectFirstStepsToWork(name, source) {
+  const program = `const server = process.getBuiltinModule("http").createServer((_req, res) => res.writeHead(404).end());
+    server.listen(0, "127.0.0.1", async () => {
+      console.log("status", (await fetch("http://127.0.0.1:" + server.address().port + "/readyz")).status);
+      process.on("SIGTERM", () => server.close());
+      process.kill(process.pid, "SIGTERM");
+    });`;
+  const exec = project(name, [source, "express@5", "pino"], {
+    ...programs(() => BARE_SERVER),
+    "plain.mjs": program,
+  });
+  expectProbesAnswered(exec);
+  await expectReadmeToHold(join(folder.path, name));
+  for (const [preload, status] of Object.entries({ register: 200, drain: 404 })) {
+    for (const option of ["--import", "--require"])
+      expect(exec(process.execPath, option, `kube-healthz/${preload}`, "plain.mjs")).toMatch(
+        new RegExp(`status ${status}.*"clean":true`, "s"),
+      );
+  }
+}
+
+test("the tarball runs the README's program and the preloads", () =>
+  expectFirstStepsToWork("tarball", tarball));
+
 test("publint and attw find nothing", () => {
   expect(runIn(REPOSITORY, tool("publint"), "run", tarball, "--strict")).toContain("All good");
   expect(runIn(REPOSITORY, tool("attw"), tarball)).toContain("No problems found");
 });
 
-test("the package is under 1,100 KiB, and the README's links lead to files in it", () => {
+test("the package is under 1,300 KiB, and the README's links lead to files in it", () => {
   const [{ unpackedSize, files }] = JSON.parse(
     runIn(REPOSITORY, "npm", "pack", "--dry-run", "--json", "--ignore-scripts"),
   );
   const links = Array.from(readPage("README.md").matchAll(/\]\((?!https:)([^)#]+)/g), ([, path]) => path);
   expect(links.filter((link) => !files.some(({ path }) => path === link))).toEqual([]);
-  expect(unpackedSize / 1024).toBeLessThan(1100);
+  expect(unpackedSize / 1024).toBeLessThan(1300);
 });
 
 test.each(["esm", "cjs"])("a bundle in %s holds the flag, and runs with no node_modules", (format) => {
@@ -171,7 +197,7 @@ test.each([
   ["vitest@4", "vitest", "run", "--globals"],
 ])("the manual's test passes under %s", (runner, command, ...args) => {
   const exec = project(`${command}-recipe`, [tarball, runner], {
-    "a.test.js": recipe("docs/testing.md", "Test a service that uses it", "js"),
+    "a.test.js": recipe("docs/servers.md", "In your tests", "js"),
   });
   expect(
     exec(`node_modules/.bin/${command}`, ...args, command === "jest" ? "--json" : "--reporter=json"),
@@ -229,7 +255,7 @@ test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and Common
   }
 });
 
-test("a git URL builds itself on install", () => {
+test("a git URL builds itself on install", async () => {
   // A repository of the working tree, so that uncommitted work is tested too.
   const clone = join(folder.path, "clone");
   const files = runIn(REPOSITORY, "git", "ls-files", "--cached", "--others", "--exclude-standard")
@@ -242,11 +268,5 @@ test("a git URL builds itself on install", () => {
   git("init");
   git("add", ".");
   git("commit", "--no-gpg-sign", "-m", "Test");
-  expectProbesAnswered(
-    project(
-      "git",
-      [`git+${pathToFileURL(clone).href}`],
-      programs(() => BARE_SERVER),
-    ),
-  );
+  await expectFirstStepsToWork("git", `git+${pathToFileURL(clone).href}`);
 });

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import https from "node:https";
 import { Handler } from "kube-healthz";
 import { HttpProber } from "kube-healthz/prober";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { fakeTime, freePort, recordLogs, script, serve, sleep, times, tls, until } from "../support/index.js";
 import { startProber } from "../support/prober.js";
 import { launch } from "../support/processes.js";
@@ -314,8 +314,23 @@ describe("control", () => {
   );
 });
 
+test("a path with no slash, a protocol in capitals and a time as text mean what the clean ones do", async () => {
+  const urls = [];
+  const { port } = await serve((req, res) => res.end(String(urls.push(req.url))));
+  const targets = [{ host: "127.0.0.1", port }];
+  const prober = new HttpProber({
+    path: "readyz",
+    protocol: "HTTP",
+    timeoutMs: "5000",
+    targets,
+    logger: false,
+  });
+  onTestFinished(() => prober.stop());
+  prober.start();
+  expect(await until(() => urls[0])).toBe("/readyz");
+});
+
 test.each([
-  [{ path: "readyz" }, /path must be a path with one leading slash/],
   [{ path: "//evil/x" }, /path must be/],
   [{ path: "http://evil/x" }, /path must be/],
   [{ path: "/a b" }, /path must be/],

@@ -131,13 +131,14 @@ describe("a caller that starts the delay again", () => {
     const startedAt = performance.now();
     const stopping = shutdown();
     // Until the port closes, or for long enough to show that it stays open.
-    const isServed = () =>
+    // A stream may cross the GOAWAY and be refused, which says nothing about the port.
+    const isReached = () =>
       call(port).then(
         () => true,
-        () => false,
+        ({ message }) => !message.includes("ECONNREFUSED"),
       );
     let isOpen = true;
-    while (isOpen && performance.now() - startedAt < 1500) isOpen = await sleep(50).then(isServed);
+    while (isOpen && performance.now() - startedAt < 1500) isOpen = await sleep(50).then(isReached);
     await stopping;
     expect(isOpen).toBe(!name.startsWith("is no"));
     expect(JSON.stringify(lines)).not.toContain("probably refused");

@@ -39,10 +39,8 @@ const bodyOf = (reply) =>
     ({ code }) => code,
   );
 const verdictOf = (service) => service.logs().find(({ msg }) => msg === "shutdown finished")?.clean;
-/** The listener says how long after the signal it heard it. */
-const TIMED = (action) => `let signalAt; const { emit } = process;
-  process.emit = function (event, ...rest) { if (event === "SIGTERM") signalAt ??= performance.now(); return emit.call(this, event, ...rest); };
-  process.on("SIGTERM", () => { say(Math.round(performance.now() - signalAt)); ${action} });`;
+/** The listener says when it heard the signal. */
+const TIMED = (action) => `process.on("SIGTERM", () => { say(Date.now()); ${action} });`;
 
 describe.concurrent.for(ALL)("under %s", { timeout: 60_000 }, (way) => {
   test("a listener that flushes and exits waits for a request, well past the 5 s of an idle connection", async () => {
@@ -66,12 +64,13 @@ describe.concurrent.for(ALL)("under %s", { timeout: 60_000 }, (way) => {
       const service = await start(way, TIMED('held.forEach((res) => res.end("bye"));'), { env });
       const reply = bodyOf(get(service.port, path, { method }));
       await service.printed("held");
+      const signalAt = Date.now();
       expect([await service.stop("SIGTERM"), await reply, verdictOf(service)]).toEqual([
         0,
         expect.stringMatching(/bye$/),
         true,
       ]);
-      expect(Number(service.said()[0])).toSatisfy((ms) => ms >= fromMs - 20 && ms < beforeMs);
+      expect(service.said()[0] - signalAt).toSatisfy((ms) => ms >= fromMs - 20 && ms < beforeMs);
     },
   );
 

@@ -1,9 +1,9 @@
-// Runs a service without the flag and with it, through the same probes and the same stop.
+// Runs a service with no preload, with `register` and with `drain`, through the same probes and the same stop.
 import { once } from "node:events";
 import net from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
-import { FLAG, IN_A_POD } from "./flag.js";
+import { DRAIN, FLAG, IN_A_POD } from "./flag.js";
 import { get } from "./http.js";
 import { freePort, launch, until } from "./processes.js";
 import { httpClient, repeatCalls } from "./rollout.js";
@@ -27,35 +27,42 @@ const SIGNAL_CODES = { SIGINT: 130, SIGTERM: 143, SIGKILL: 137 };
  * - `work`: a path to keep calling through the stop; `hold`: a path whose reply stays open until the stop
  * - `probes`: each path with the verdict that it must have with the flag. Where the service gives one without
  *   the flag, which is any status but 404, the two must agree, unless `hasCatchAll` says that it is no verdict
+ * - `calls`: requests `{ path, headers, status }` of other callers, made before the probes and after them
  * - `waitsMs`: a further wait that the manual states
  *
  * Each line that it prints with "said:" is a job, a goodbye or a step of its clean-up.
  */
 export async function expectFlagToDoNoHarm(service, { onTestFinished }) {
-  const [without, flagged] = await Promise.all(
-    [false, true].map((hasFlag) => run(service, hasFlag, onTestFinished)),
+  const [without, flagged, drained] = await Promise.all(
+    [[], FLAG, DRAIN].map((flag) => run(service, flag, onTestFinished)),
   );
-  const { probes = {}, isInPod = true, waitsMs = 0, hasCatchAll } = service;
+  const { probes = {}, calls = [], isInPod = true, waitsMs = 0, hasCatchAll } = service;
   const summary = ({ lost, exitCode, stopMs }) => ({ lost: lost.length, exitCode, stopMs });
-  console.log(service.name, JSON.stringify({ without: summary(without), flagged: summary(flagged) }));
+  console.log(service.name, JSON.stringify([without, flagged, drained].map(summary)));
 
   for (const [path, verdict] of Object.entries(probes)) {
     const [own, ours] = [without, flagged].map(({ statuses }) => statuses[path]);
     expect([path, ours < 400 ? "pass" : "fail"], flagged.output).toEqual([path, verdict]);
     if (own !== 404 && !hasCatchAll) expect([path, ours]).toEqual([path, own]);
   }
-  const { said, exitCode } = without;
-  expect(flagged, flagged.output).toMatchObject({
-    said,
-    exitCode,
-    lost: isInPod ? [] : flagged.lost.slice(0, without.lost.length),
-  });
-  if (without.goodbye !== undefined) expect(flagged.goodbye).toBe(without.goodbye);
+  expect(drained.statuses).toEqual(without.statuses);
+
   const allowedMs = (isInPod ? WAITS_IN_A_POD_MS : WAITS_ELSEWHERE_MS) + waitsMs + SLACK_MS;
-  expect(flagged.stopMs).toBeLessThan(without.stopMs + allowedMs);
+  const answers = [...calls, ...calls].map(({ status }) => status);
+  expect(without.answers).toEqual(answers);
+  for (const preloaded of [flagged, drained]) {
+    expect(preloaded, preloaded.output).toMatchObject({
+      answers,
+      said: without.said,
+      exitCode: without.exitCode,
+      lost: isInPod ? [] : preloaded.lost.slice(0, without.lost.length),
+    });
+    if (without.goodbye !== undefined) expect(preloaded.goodbye).toBe(without.goodbye);
+    expect(preloaded.stopMs).toBeLessThan(without.stopMs + allowedMs);
+  }
 }
 
-async function run(service, hasFlag, onTestFinished) {
+async function run(service, flag, onTestFinished) {
   const {
     command = process.execPath,
     args,
@@ -65,7 +72,6 @@ async function run(service, hasFlag, onTestFinished) {
     signal = "SIGTERM",
   } = service;
   const port = await freePort();
-  const flag = hasFlag ? FLAG : [];
   const env = {
     ...service.env,
     ...(isInPod && IN_A_POD),
@@ -85,9 +91,16 @@ async function run(service, hasFlag, onTestFinished) {
   if (service.before) await program.printed(service.before, 60_000);
   else await until(() => isOpen(port), 90_000, 50).catch(() => Promise.reject(new Error(program.output)));
 
+  const answers = [];
+  const makeCalls = async () => {
+    for (const { path, headers } of service.calls ?? [])
+      answers.push((await get(port, path, { headers })).status);
+  };
+  await makeCalls();
   const statuses = {};
   for (const path of Object.keys(service.probes ?? {}))
     statuses[path] = (await get(port, path, { headers: KUBELET })).status;
+  await makeCalls();
   const held =
     service.hold &&
     get(port, service.hold).then(
@@ -113,6 +126,7 @@ async function run(service, hasFlag, onTestFinished) {
   const said = program.output.match(/(?<=said: ).*|cleaned up/g) ?? [];
   return {
     statuses,
+    answers,
     lost: failures,
     goodbye,
     said,

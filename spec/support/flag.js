@@ -4,6 +4,7 @@ import { get, serve, sleep, statusOf, until } from "./index.js";
 import { httpClient, relay, repeatCalls } from "./rollout.js";
 
 export const FLAG = ["--import", "kube-healthz/register"];
+export const DRAIN = ["--import", "kube-healthz/drain"];
 export const IN_A_POD = { KUBERNETES_SERVICE_HOST: "127.0.0.1" };
 
 const LAG_MS = 500;

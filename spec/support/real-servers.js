@@ -112,7 +112,8 @@ export function signalFamily({ child }, signal) {
   }
 }
 
-export function startHaproxy(folder, port, backendPorts) {
+/** `backend` is a section of that name, called "orders". HAProxy tries each request once. */
+export function startHaproxy(folder, port, backend) {
   const file = join(folder, "haproxy.cfg");
   writeFileSync(
     file,
@@ -127,14 +128,33 @@ defaults
   timeout client 30s
   timeout server 30s
   timeout check 5s
-listen service
-  bind 127.0.0.1:${port}
   http-reuse always
-  option httpchk GET /readyz
-${backendPorts.map((backend, index) => `  server s${index} 127.0.0.1:${backend} check inter 100ms fall 1 rise 1`).join("\n")}
-`,
+frontend front
+  bind 127.0.0.1:${port}
+  default_backend orders
+${backend}`,
   );
   return launch("haproxy", ["-db", "-f", file], withTools);
+}
+
+/** `upstream` is a block of that name, called "orders". */
+export function startNginx(folder, port, upstream) {
+  const file = join(folder, "nginx.conf");
+  const scratchPaths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+  writeFileSync(
+    file,
+    `daemon off; master_process off; pid nginx.pid; events {}
+http {
+  access_log off;
+  ${scratchPaths.map((name) => `${name}_temp_path ${name};`).join(" ")}
+  ${upstream}
+  server {
+    listen 127.0.0.1:${port};
+    location / { proxy_pass http://orders; proxy_http_version 1.1; proxy_set_header Connection ""; }
+  }
+}`,
+  );
+  return launch("nginx", ["-p", folder, "-c", file, "-e", "stderr"], withTools);
 }
 
 /** In transaction mode, with `poolSize` connections to the database. */

@@ -13,6 +13,17 @@ async function watch(options) {
   return { ...watchdog, health, lines };
 }
 
+test("one path for liveness and start-up passes when both do", async () => {
+  let isWarm = false;
+  const { port } = await watch({
+    paths: { liveness: "/up", startup: "/up" },
+    startup: { warm: () => isWarm },
+  });
+  expect(await statusOf(port, "/up")).toBe(500);
+  isWarm = true;
+  expect(await statusOf(port, "/up")).toBe(200);
+});
+
 test("while the main thread answers, each reply is that of the middleware", async () => {
   const { port, health } = await watch({
     paths: { readiness: "/healthz/readiness", actuator: "/actuator" },

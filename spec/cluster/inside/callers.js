@@ -1,5 +1,6 @@
 // Calls a Service from inside the cluster. Half the callers keep their connection, and none retries.
 // Each line on standard input is a question, and gets one line of JSON in answer.
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import http from "node:http";
 import { createInterface } from "node:readline";
@@ -72,6 +73,19 @@ const questions = {
     })();
   },
   outcome: () => outcome,
+  /** Resolves to its address. It tries each request once, as it does by default. */
+  startTraefik(namespace) {
+    const address = `127.0.0.1:${8000 + Number(/\d+/.exec(namespace))}`;
+    const flags = [
+      `--entrypoints.web.address=${address}`,
+      `--providers.kubernetesingress.namespaces=${namespace}`,
+      "--global.checknewversion=false",
+      "--global.sendanonymoususage=false",
+    ];
+    const traefik = spawn("traefik", flags, { stdio: "ignore" });
+    process.on("exit", () => traefik.kill());
+    return address;
+  },
   /** With `isMixed`, a third of the callers never need the database, and a third for half their requests. */
   start(shape) {
     load = { isRunning: true };

@@ -57,3 +57,8 @@ export function withOwnRoutes() {
   }).listen(port);
   process.on("SIGTERM", () => server.close(() => process.exit(0)).closeAllConnections());
 }
+
+export function closingAtTheSignal() {
+  const server = withNoHandler();
+  process.on("SIGTERM", () => server.close(() => process.exit(0)));
+}

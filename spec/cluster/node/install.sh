@@ -1,9 +1,9 @@
 #!/bin/bash
-# Puts Kubernetes and a container runtime into the folder $1. It needs Debian and micromamba.
+# Puts Kubernetes, a container runtime and an ingress into the folder $1. It needs Debian and micromamba.
 set -eu
-[ ! -f "$1/installed" ] || exit 0
+[ ! -f "$1/installed" ] || [ ! -x "$1/conda/bin/traefik" ] || exit 0
 rm -rf "$1" && mkdir -p "$1/debs" && cd "$1/debs"
-micromamba create -q -y -p "$1/conda" -c conda-forge kubernetes-server=1.34 kubernetes-client=1.34 etcd >/dev/null
+micromamba create -q -y -p "$1/conda" -c conda-forge kubernetes-server=1.34 kubernetes-client=1.34 etcd traefik >/dev/null
 # Unpacked, not installed: installing would register services on the host.
 apt-get update -qq
 apt-get download -qq -o APT::Sandbox::User=root containerd runc containernetworking-plugins busybox-static \
