@@ -18,9 +18,10 @@ patches:
 
 # A patch would have to know the container's name, and would overwrite a NODE_OPTIONS that is there.
 #
-# In a path, [name=...] is a pattern, so it needs ^ and $ to miss a variable such as MY_NODE_OPTIONS. An entry that
-# Kustomize creates gets the pattern itself for its name, and Kustomize never ends unless that name matches. So each
-# pattern also matches its own "@", and a second replacement then gives the entry its real name.
+# In a path, [name=...] is a pattern, so it needs ^ and $ to miss a variable such as MY_NODE_OPTIONS, and \W for the
+# quotes that the name may have in the file. An entry that Kustomize creates gets the pattern itself for its name,
+# and Kustomize never ends unless that name matches. So each pattern also matches its own "@", and a second
+# replacement then gives the entry its real name.
 replacements:
   - source: { name: kube-healthz-values, fieldPath: data.folder }
     targets:
@@ -34,13 +35,13 @@ replacements:
   - source: { name: kube-healthz-values, fieldPath: data.flag }
     targets:
       - select: *workloads
-        fieldPaths: ["spec.template.spec.containers.0.env.[name=^NODE_OPTIONS$|@].value"]
+        fieldPaths: ['spec.template.spec.containers.0.env.[name=^\W?NODE_OPTIONS\W?$|@].value']
         # An index below 0 puts it first.
         options: { create: true, delimiter: " ", index: -1 }
   - source: { name: kube-healthz-values, fieldPath: data.variable }
     targets:
       - select: *workloads
-        fieldPaths: ["spec.template.spec.containers.0.env.[name=^NODE_OPTIONS$|@].name"]
+        fieldPaths: ['spec.template.spec.containers.0.env.[name=^\W?NODE_OPTIONS\W?$|@].name']
 
 # This runs last. Left in, the values would clash with those of another service in the same build.
 transformers:

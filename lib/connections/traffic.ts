@@ -26,6 +26,8 @@ interface Entry {
   present?: WeakSet<object>;
 }
 
+const hasOnlyOutsideCallers = ({ role, isLocal }: Entry) => role === "given" && !isLocal;
+
 interface Settings {
   readonly idleGraceMs: number;
   /** Whether a stop can afford to wait for the requests that come to a port which the listeners will close. */
@@ -122,8 +124,9 @@ export class Traffic {
   }
 
   /**
-   * A port stays open while a request on another server may want to call it. Two servers with callers that keep coming
-   * would hold each other open, so once `isOverdue`, one is closed that only such latecomers hold.
+   * A port stays open while a request on another server may want to call it. Such a request may yet come to any port
+   * that is open, so the ports close together. But two servers with callers that keep coming would hold each other
+   * open. So once `isOverdue`, they close one by one.
    */
   duePorts({ isOverdue }: { isOverdue: boolean }): ServerDrain[] {
     const open = this.#drained.filter(({ drain }) => !drain.hasClosedPort);
@@ -133,6 +136,8 @@ export class Traffic {
     const notHeld = (countsLatecomers: boolean) =>
       open.filter((callee) => !this.#isHeldOpen(callee, countsLatecomers));
     const due = notHeld(true);
+    const isOneHeld = open.some((entry) => !due.includes(entry) && !entry.drain.closesItself);
+    if (isOneHeld && !isOverdue) return due.filter(hasOnlyOutsideCallers).map(({ drain }) => drain);
     if (due.length > 0 || !isOverdue || open.length < 2) return due.map(({ drain }) => drain);
     // A public server is more likely to call a local one than to be called by it.
     const [first] = notHeld(false).sort((a, b) => Number(a.isLocal) - Number(b.isLocal));
@@ -221,7 +226,7 @@ export class Traffic {
 
   #isHeldOpen(callee: Entry, countsLatecomers: boolean): boolean {
     if (callee.drain.closesItself && callee.drain.server.listening) return true;
-    if (callee.role === "given" && !callee.isLocal) return false;
+    if (hasOnlyOutsideCallers(callee)) return false;
     const mayCall = ({ drain, role, present }: Entry) =>
       some(drain.unfinished(countsLatecomers && role !== "bystander" ? undefined : present), ({ kind }) =>
         MAY_CALL.includes(kind),

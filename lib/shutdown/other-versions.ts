@@ -28,13 +28,11 @@ export const preloadsOf = (whom: "this version" | "other versions") =>
 
 export const hasOtherVersion = (): boolean => keptBy("other versions", "process-owner").length > 0;
 
-/** Each gate of any version listens for "removeListener" with an arrow function. Node's own listeners there are not such. */
+/** Each gate of any version puts one listener for "removeListener" ahead of Node's own, which is how we count them. */
 export function isSignalHeldElsewhere(ownGates: number): boolean {
   const emitter: NodeJS.EventEmitter = process;
-  return (
-    hasOtherVersion() &&
-    emitter.listeners("removeListener").filter(({ prototype }) => !prototype).length > ownGates
-  );
+  const isNodesOwn = (listener: unknown) => /multipleResolves|stopListeningIfSignal/.test(String(listener));
+  return hasOtherVersion() && emitter.listeners("removeListener").findIndex(isNodesOwn) > ownGates;
 }
 
 /** Ends a preload's own adoption. Throws if the service has called `adopt` on it. */

@@ -15,7 +15,7 @@ const OURS = "kube-healthz";
 // Each ratio is to the first of `libraries`.
 const SCENARIOS = [
   { stack: "node:http", count: 10, kind: "plain", target: 1.15, libraries: ["bare", OURS, ...PEERS] },
-  { stack: "node:http", count: 100, kind: "plain", target: 1.7, libraries: ["bare", OURS, ...PEERS] },
+  { stack: "node:http", count: 100, kind: "plain", target: 1.65, libraries: ["bare", OURS, ...PEERS] },
   { stack: "express", count: 10, kind: "plain", target: 1.1, libraries: ["bare", OURS, ...PEERS] },
   { stack: "express", count: 10, kind: "plain", target: 0.8, libraries: ["terminus", "attach and drain"] },
   { stack: "node:http", count: 10, kind: "plain", libraries: ["attach and drain", "adopt"] },

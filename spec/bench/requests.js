@@ -13,8 +13,17 @@ async function rssOf(library) {
 
 export async function run() {
   // "createHealth alone" touches no request, so its ratio shows the noise.
-  const libraries = ["bare", "createHealth alone", "drain", "attach and drain", "adopt", "watchdog"];
-  await compare([{ stack: "node:http", count: 10, kind: "plain", path: "/orders", target: 1.05, libraries }]);
+  const libraries = [
+    "bare",
+    "createHealth alone",
+    "drain",
+    "attach and drain",
+    "adopt",
+    "adopt, after a probe",
+    "attach and drain, after resume()",
+    "watchdog",
+  ];
+  await compare([{ stack: "node:http", count: 10, kind: "plain", path: "/orders", target: 1.04, libraries }]);
 
   const added = [];
   while (added.length < STARTS) added.push((await rssOf("watchdog")) - (await rssOf("createHealth alone")));

@@ -2,7 +2,7 @@
 import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { parseAllDocuments } from "yaml";
+import { parseAllDocuments, stringify } from "yaml";
 import { runIn } from "../support/consumer.js";
 import { recipe } from "../support/docs.js";
 import { fromRoot } from "../support/index.js";
@@ -10,7 +10,8 @@ import { scratchFolder } from "../support/real-servers.js";
 import { installPrograms } from "./cluster.js";
 
 const kubectl = installPrograms();
-const OURS = "--require=/kube-healthz/guard.cjs";
+// Kustomize leaves the space, also with nothing behind it.
+const OURS = "--require=/kube-healthz/guard.cjs ";
 const MOUNT = { name: "kube-healthz", mountPath: "/kube-healthz" };
 const VOLUME = { name: "kube-healthz", configMap: { name: "kube-healthz" } };
 
@@ -28,7 +29,11 @@ function build(...workloads) {
   for (const each of workloads) {
     const inFolder = (file) => join(folder.path, each.metadata.name, file);
     cpSync(fromRoot("examples/fleet"), inFolder("fleet"), { recursive: true });
-    writeFileSync(inFolder("workloads.yaml"), JSON.stringify(each));
+    // Kustomize's patterns see a name's quotes, so both spellings are tried.
+    writeFileSync(
+      inFolder("workloads.yaml"),
+      (each.kind === "StatefulSet" ? JSON.stringify : stringify)(each),
+    );
     writeFileSync(inFolder("kustomization.yaml"), recipe("docs/fleet.md", "Add the component", "yaml"));
   }
   const resources = workloads.map(({ metadata }) => metadata.name);
@@ -40,7 +45,8 @@ const variables = (pairs) => Object.entries(pairs).map(([name, value]) => ({ nam
 
 test.each([
   ["Deployment", undefined, { NODE_OPTIONS: OURS }],
-  ["StatefulSet", { NODE_OPTIONS: "--title=a" }, { NODE_OPTIONS: `${OURS} --title=a` }],
+  ["Deployment", { NODE_OPTIONS: "--title=a" }, { NODE_OPTIONS: `${OURS}--title=a` }],
+  ["StatefulSet", { NODE_OPTIONS: "--title=a" }, { NODE_OPTIONS: `${OURS}--title=a` }],
   [
     "DaemonSet",
     { MY_NODE_OPTIONS: "a", NODE_OPTIONS_2: "b" },

@@ -187,7 +187,7 @@ test.each([
   [{}, /exactly one of app and vipAddress/],
   [{ app: "a", vipAddress: "a" }, /exactly one of app and vipAddress/],
   [{ app: "a", prober: {} }, /prober must be an HttpProber/],
-  [{ app: "a", registryFetchInterval: 1 }, /use refreshMs/],
+  [{ app: "a", registryFetchInterval: 1 }, /use .*refreshMs/],
 ])("refuses %j", (options, message) => {
   expect(() => new EurekaDiscovery({ serviceUrls: "http://a/", ...options })).toThrow(message);
 });

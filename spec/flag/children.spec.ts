@@ -47,7 +47,7 @@ describe.concurrent("a node:cluster primary", () => {
       let count = 0;
       cluster.on("listening", (_worker, { port }) => ++count === 2 && console.log("workers", port + "."));
       for (const _each of [1, 2]) cluster.fork();
-    } else { listen(); ${worker} }`;
+    } else { ${worker} listen(); }`;
   const ready = /workers (\d+)\./;
 
   test.each([

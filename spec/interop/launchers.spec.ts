@@ -62,7 +62,7 @@ test.each([
   expect([(await reply).body, await until(exitCode)]).toEqual(["done", "0"]);
 });
 
-describe("under Kubernetes, the warning about a shell is given when the signal does not arrive:", () => {
+describe("under Kubernetes, the warning about a shell is given when the drain cannot run:", () => {
   const folder = scratchFolder();
   const [project, entry] = [join(folder.path, "project"), fromRoot("dist/esm/index.js")];
   const scripts = { start: "node server.js", exec: "exec node server.js" };
@@ -83,17 +83,17 @@ describe("under Kubernetes, the warning about a shell is given when the signal d
     [[pnpm, "run", "start"], false],
     [[pnpm, "run", "exec"], true],
     [[node26, "--run", "start"], false],
-  ])("%j passes it on: %s", async ([[command, ...args], arrives], { onTestFinished }) => {
-    const env = { ...OFFLINE, KUBERNETES_SERVICE_HOST: "127.0.0.1" };
+  ])("%j lets it drain: %s", async ([[command, ...args], drains], { onTestFinished }) => {
+    const env = { ...OFFLINE, KUBERNETES_SERVICE_HOST: "127.0.0.1", KUBE_HEALTHZ_DELAY: "1" };
     // As process 1 of its own namespace, so that no shell of the test runner stands above it.
     const unshare = ["--user", "--map-root-user", "--pid", "--mount-proc", "--kill-child"];
     const launcher = launch("unshare", [...unshare, command, ...args], { cwd: project, env });
     onTestFinished(() => launcher.stop());
     await launcher.printed(/port \d+\./, 60_000);
     process.kill(Number(execFileSync("ps", ["-o", "pid=", "--ppid", `${launcher.child.pid}`])), "SIGTERM");
-    await launcher.printed("shutdown started", 3000).catch(() => {});
+    await launcher.printed("shutdown finished", 5000).catch(() => {});
     const said = (text) => launcher.output.includes(text);
-    expect([said("shutdown started"), said("a shell above")], launcher.output).toEqual([arrives, !arrives]);
+    expect([said("shutdown finished"), said("a shell above")], launcher.output).toEqual([drains, !drains]);
   });
 });
 

@@ -2,8 +2,9 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { createProject, pack } from "../support/consumer.js";
-import { expectStopToLoseNothing, IN_A_POD, untilReady } from "../support/flag.js";
-import { freePort, get } from "../support/index.js";
+import { recipe } from "../support/docs.js";
+import { expectStopToLoseNothing, IN_A_POD } from "../support/flag.js";
+import { freePort, get, until } from "../support/index.js";
 import { launch } from "../support/processes.js";
 import { scratchFolder } from "../support/real-servers.js";
 
@@ -20,12 +21,15 @@ const FILES = {
   "three-lines.js": `${SERVER} import { createHealth } from "kube-healthz";
     const health = createHealth();
     health.gracefulShutdown(health.attach(server));`,
+  "bun-serve.js": `${GIVENS} import { createHealth } from "kube-healthz";
+    const health = createHealth();
+    const app = async ({ url }) => new Response(await work(url));
+    ${recipe("docs/platforms.md", "Bun and Deno", "js")}`,
 };
-const COMMANDS = [
-  ["bun three-lines.js", 0],
-  ["bun --preload kube-healthz/register plain.js", 143],
-  ["deno run -A three-lines.js", 0],
-  ["deno run -A --preload npm:kube-healthz/register plain.js", 143],
+const THREE_LINES = ["bun three-lines.js", "deno run -A three-lines.js"];
+const WITH_THE_FLAG = [
+  "bun --preload kube-healthz/register plain.js",
+  "deno run -A --preload ./node_modules/kube-healthz/dist/esm/register.js plain.js",
 ];
 
 const folder = scratchFolder();
@@ -39,31 +43,36 @@ afterAll(folder.remove);
 async function start(age, line) {
   const [cwd, port, [runtime, ...args]] = [join(folder.path, age), await freePort(), line.split(" ")];
   const env = { ...NO_TELEMETRY, ...IN_A_POD, PORT: `${port}` };
-  const program = launch(join(cwd, "node_modules/.bin", runtime), args, { cwd, env });
+  // Deno's entry in .bin may be a script, which keeps the signal.
+  const program = launch(join(cwd, "node_modules", runtime === "deno" ? "deno" : ".bin", runtime), args, {
+    cwd,
+    env,
+  });
   onTestFinished(() => program.stop());
-  await untilReady(program, port);
+  await until(() => get(port, "/work"), 30_000).catch(() => Promise.reject(new Error(program.output)));
   return Object.assign(program, { port });
 }
 
-describe("today's", () => {
-  test.each(COMMANDS)(
-    "%s loses nothing, and finishes a request that outlasts the delay",
-    async (line, code) => {
-      const program = await start("today", line);
-      const slow = get(program.port, "/work/slow");
-      expect([await expectStopToLoseNothing(program, program.port), (await slow).body]).toEqual([
-        code,
-        "done",
-      ]);
-    },
-  );
-});
+test.each([...THREE_LINES, ...WITH_THE_FLAG, "bun bun-serve.js"])(
+  "today's %s loses nothing, and finishes a request that outlasts the delay",
+  async (line) => {
+    const program = await start("today", line);
+    const slow = get(program.port, "/work/slow");
+    expect(await expectStopToLoseNothing(program, program.port)).toBe(WITH_THE_FLAG.includes(line) ? 143 : 0);
+    expect((await slow).body).toBe("done");
+  },
+);
 
 describe("an older", () => {
-  test.each(COMMANDS)("%s does not crash, and says what it cannot wait for", async (line, code) => {
+  test.each(THREE_LINES)("%s does not crash, and says what it cannot wait for", async (line) => {
     const program = await start("older", line);
-    expect((await get(program.port, "/work")).body).toBe("done");
-    expect(await program.stop("SIGTERM"), program.output).toBe(code);
+    expect((await get(program.port, "/readyz")).body).toBe("ok");
+    expect(await program.stop("SIGTERM"), program.output).toBe(0);
     expect(program.output.match(/this runtime does not show/g), program.output).toHaveLength(1);
+  });
+
+  test.each(WITH_THE_FLAG)("%s runs as it does without us", async (line) => {
+    const program = await start("older", line);
+    expect([await program.stop("SIGTERM"), program.output]).toEqual(["SIGTERM", ""]);
   });
 });

@@ -1,6 +1,6 @@
 // Runs in a network namespace of its own, and starts a service in a second one. As a container runtime does, it
 // removes the link between them when the service exits. Prints how many bytes of a reply a slow caller got.
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import http from "node:http";
 import http2 from "node:http2";
@@ -40,7 +40,8 @@ async function startPod() {
   for (const line of ["addr add 10.0.0.1/24 dev node", "link set node up", "link set lo up"]) ip(line);
   pod.child.stdin.write("\n");
   await pod.printed("listening");
-  void pod.exited.then(() => ip("link del node"));
+  // With nothing left to send, the kernel may have removed it already.
+  void pod.exited.then(() => spawnSync("ip", ["link", "del", "node"]));
   return pod;
 }
 

@@ -1,9 +1,9 @@
 // This version beside 2.0.0, which is built from the repository's history, and the fleet's guard on an old Node.
 import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { REPOSITORY, runIn } from "../support/consumer.js";
-import { expectStopToLoseNothing, IN_A_POD } from "../support/flag.js";
+import { expectStopToLoseNothing, FLAG, IN_A_POD } from "../support/flag.js";
 import { fromRoot } from "../support/index.js";
 import { launch } from "../support/processes.js";
 import { CACHE, scratchFolder } from "../support/real-servers.js";
@@ -49,16 +49,23 @@ test.each([
   expect(await service.exited).toBe(1);
 });
 
-describe("on Node 18, a service with the fleet's guard runs", () => {
-  test.each([
-    [{}, [expect.stringMatching(/^the drain is off in this process: .*Node/)]],
-    [{ KUBE_HEALTHZ: "off" }, []],
-  ])("with %j", async (env, lines) => {
+test("a preload goes on draining beside another version that installs no shutdown", async () => {
+  const code = `(await import("${join(ROOTS["2.0.0"], "dist/esm/index.js")}")).createHealth(); listen();`;
+  const service = await start(code, { flags: FLAG });
+  expect(await expectStopToLoseNothing(service, service.port)).toBe(143);
+});
+
+test.each([{}, { KUBE_HEALTHZ: "off" }])(
+  "on Node 18 with %j, the fleet's guard prints one line, and the service runs",
+  async (env) => {
     const NODE_OPTIONS = `--require=${fromRoot("dist/fleet/guard.cjs")}`;
     const program = launch(join(CACHE, "node18/bin/node"), ["-p", "process.version"], {
       env: { ...env, NODE_OPTIONS },
     });
-    expect([await program.exited, program.logs().map(({ msg }) => msg)]).toEqual([0, lines]);
+    expect([await program.exited, program.logs()]).toMatchObject([
+      0,
+      [{ msg: expect.stringMatching(/^the drain is off.*Node/) }],
+    ]);
     expect(program.output).toMatch(/^v18\./m);
-  });
-});
+  },
+);

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import http from "node:http";
 import { createHealth } from "kube-healthz";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { connect, deferred, get, recordLogs, serve, sleep, until } from "../support/index.js";
+import { connect, deferred, get, recordLogs, script, serve, sleep, until } from "../support/index.js";
 import { install, keepAlive, ok, REQUEST } from "../support/shutdown.js";
 
 describe("this Node has the private field", () => {
@@ -80,14 +80,15 @@ test("a request that came before adopt() is waited for, and is told to close", a
   await stopping;
 });
 
-test("140,000 pipelined requests on one connection crash nothing", async () => {
-  let count = 0;
-  const { server, port } = await serve(() => count++);
-  const { shutdown, finished } = install(server, { timeoutMs: 200 });
-  await connect(port, REQUEST.repeat(140_000));
-  await until(() => count === 140_000, 25_000);
-  await shutdown();
-  expect(await finished).toEqual({ clean: false });
+// In a process of its own, since Node then takes many seconds to drop so many requests.
+test("140,000 pipelined requests on one connection crash nothing", { timeout: 90_000 }, async () => {
+  const program = script(`let count = 0;
+    const server = (await import("node:http")).createServer(() => ++count === 140_000 && process.kill(process.pid));
+    (await import("kube-healthz")).createHealth().gracefulShutdown(server, { timeoutMs: 200 });
+    server.listen(0, "127.0.0.1", () => console.log("port", server.address().port + "."));`);
+  await connect(Number((await program.printed(/port (\d+)\./))[1]), REQUEST.repeat(140_000));
+  await program.printed("shutdown cut off", 80_000);
+  expect(program.logs()).toContainEqual(expect.objectContaining({ requests: 1 }));
 });
 
 test("a runtime that does not show its connections gets one warning, and a stop", async () => {

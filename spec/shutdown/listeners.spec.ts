@@ -182,6 +182,19 @@ describe.concurrent.for(["gracefulShutdown", "adopt"])("under %s", { timeout: 60
     expect([await bodyOf(get(service.port, "/chain", { agent })), await exited]).toEqual(["done", 0]);
   });
 
+  test("so can one on a new connection, to a port that is open only for the second server's sake", async () => {
+    const service = await start(way, "", { ...TWO_SERVERS, options: 'onStopListening: () => say("late")' });
+    const busy = bodyOf(get(Number((await service.printed(/second (\d+)\./))[1]), "/work/3000"));
+    await service.printed("work began");
+    const exited = service.stop("SIGTERM");
+    await service.printed("said: late");
+    expect([await bodyOf(get(service.port, "/chain")), await busy, await exited]).toEqual([
+      "done",
+      "done",
+      0,
+    ]);
+  });
+
   test("two servers whose callers keep coming close well before the cut-off", async () => {
     const service = await start(way, "", TWO_SERVERS);
     const ports = [service.port, Number((await service.printed(/second (\d+)\./))[1])];

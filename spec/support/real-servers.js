@@ -137,24 +137,31 @@ ${backend}`,
   return launch("haproxy", ["-db", "-f", file], withTools);
 }
 
-/** `upstream` is a block of that name, called "orders". */
+/** `upstream` is a block of that name, called "orders". `reload` takes another. */
 export function startNginx(folder, port, upstream) {
   const file = join(folder, "nginx.conf");
   const scratchPaths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-  writeFileSync(
-    file,
-    `daemon off; master_process off; pid nginx.pid; events {}
+  const write = (block) =>
+    writeFileSync(
+      file,
+      `daemon off; user ${userInfo().username}; pid nginx.pid; events {}
 http {
   access_log off;
   ${scratchPaths.map((name) => `${name}_temp_path ${name};`).join(" ")}
-  ${upstream}
+  ${block}
   server {
     listen 127.0.0.1:${port};
-    location / { proxy_pass http://orders; proxy_http_version 1.1; proxy_set_header Connection ""; }
+    location / { proxy_pass http://orders; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_next_upstream off; }
   }
 }`,
-  );
-  return launch("nginx", ["-p", folder, "-c", file, "-e", "stderr"], withTools);
+    );
+  write(upstream);
+  const nginx = launch("nginx", ["-p", folder, "-c", file, "-e", "stderr"], withTools);
+  const reload = (block) => {
+    write(block);
+    nginx.child.kill("SIGHUP");
+  };
+  return Object.assign(nginx, { reload });
 }
 
 /** In transaction mode, with `poolSize` connections to the database. */
