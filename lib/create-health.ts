@@ -12,7 +12,7 @@ import { HealthShutdown } from "./shutdown/health-shutdown.js";
 import { type Environment, readEnvironment, VARIABLES } from "./support/environment.js";
 import { describeError } from "./support/errors.js";
 import { Log } from "./support/log.js";
-import { plainLogger } from "./support/loggers.js";
+import { preloadLogger } from "./support/loggers.js";
 import { optional, rule, shape } from "./support/options.js";
 import { registrationsOf, sharedOn } from "./support/process.js";
 import { type TerminationLog, terminationLogAt } from "./support/termination-log.js";
@@ -52,7 +52,7 @@ export function createHealth(options?: HealthOptions): Health {
   for (const name of given.readiness.keys()) refuseBuiltIn(name, "createHealth options.readiness");
 
   // `NODE_OPTIONS` also reaches npm and build steps, so the flag loads no logger until it has something to say.
-  const log = new Log(flag?.onlyDrains ? plainLogger() : given.logger, flag !== undefined);
+  const log = new Log(flag ? preloadLogger(flag) : given.logger, flag !== undefined);
   const terminationPath = given.terminationLog ?? (environment.isInPod ? "/dev/termination-log" : false);
   const terminationLog = terminationPath ? terminationLogAt(terminationPath) : undefined;
   const draining = new AbortController();

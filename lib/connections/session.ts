@@ -5,7 +5,7 @@ import { isProbe, type Visit } from "../support/callers.js";
 import { FIRST_REQUEST_MS, HTTP2_SILENCE_MS } from "../support/stop-times.js";
 import { undelivered } from "./kernel.js";
 import type { ServerState } from "./server-state.js";
-import { CLOSING, IDLE, type Unfinished } from "./unfinished.js";
+import { CLOSING, CODE, IDLE, type Unfinished } from "./unfinished.js";
 
 // A caller that is shed may come straight back, and must not spin.
 const MIN_AGE_MS = 2000;
@@ -51,6 +51,11 @@ export class Session {
     return this.#calls.keys();
   }
 
+  /** A caller that goes leaves an end or an error behind. Its streams close only a moment later. */
+  get #hasCallerLeft(): boolean {
+    return this.socket.readableEnded || this.socket.errored !== null;
+  }
+
   started(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): void {
     const visit = { method: headers[":method"], url: headers[":path"], headers, httpVersionMajor: 2, stream };
     const call: Call = { visit, since: performance.now(), response: stream };
@@ -63,7 +68,9 @@ export class Session {
         if (shedding.whom === "failed" && !isProbe(visit) && shedding.countReply(this, hasFailed(stream)))
           this.shed();
       } else if (!isEventStream(stream, visit) && !isGrpc(headers)) {
-        this.#server.callerHungUp(call.response);
+        if (this.#session.destroyed && !this.#hasCallerLeft)
+          this.#server.cutHere(call.response, describe(stream, call));
+        else this.#server.callerHungUp(call.response);
       }
       this.#lingerIfDone();
       this.#server.changed();
@@ -100,7 +107,7 @@ export class Session {
     const isClosing = (this.#session.closed || this.#session.destroyed) && !this.socket.destroyed;
     if (this.#calls.size === 0 && (!present || present.has(this))) yield isClosing ? CLOSING : IDLE;
     for (const [stream, call] of this.#calls) {
-      const item = describe(stream, call);
+      const item = this.#hasCallerLeft ? CODE : describe(stream, call);
       if (!present || present.has(stream) || item.end) yield item;
     }
   }

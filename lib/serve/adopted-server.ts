@@ -64,7 +64,7 @@ export class AdoptedServer {
   /** A token or a tenant's name can change the service's reply, so a result holds only for requests like the one that found it. */
   #ownRouteFor({ url, headers, socket }: IncomingMessage, { path, group }: HealthRoute): OwnRoute {
     let kind = `${url}\n${socket.remoteAddress}`;
-    for (const name in headers) if (!OF_TRACING.test(name)) kind += `\n${name}:${headers[name]}`;
+    for (const name in headers) if (!OF_TRACING.test(name)) kind += `\n${name}:${String(headers[name])}`;
     const known = this.#ownRoutes.get(kind);
     if (known) return known;
     const asker = {

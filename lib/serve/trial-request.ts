@@ -84,8 +84,16 @@ export function sendTrial(real: RealProbe, url: string): Promise<TrialReply> {
 
 /** Lets the service's listeners set up what they keep for a connection. One that cannot use our socket is passed over. */
 function announce(server: EventEmitter, socket: Socket): void {
-  for (const listener of ["connection", "secureConnection"].flatMap((event) => server.rawListeners(event)))
-    if (!OF_NODE.test(listener.name)) guarded(() => listener.call(server, socket));
+  const tell = (event: string, about: Socket) => {
+    for (const listener of server.rawListeners(event))
+      if (!OF_NODE.test(listener.name)) guarded(() => listener.call(server, about));
+  };
+  if (!("encrypted" in socket)) return tell("connection", socket);
+  // A service that numbers its connections needs the two to be different objects, as they really are.
+  const beneathTls = stubSocket(socket, () => {});
+  socket.once("close", () => beneathTls.destroy());
+  tell("connection", beneathTls);
+  tell("secureConnection", socket);
 }
 
 function fillLike(probe: IncomingMessage, url: string, req: IncomingMessage): IncomingMessage {

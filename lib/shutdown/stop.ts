@@ -305,7 +305,7 @@ export class Stop {
   async #endStreamsUntil(isDone: () => boolean, deadline: number): Promise<boolean> {
     while (await this.#waiter.until(() => isDone() || some(this.#dueStreams()), deadline)) {
       if (isDone()) return true;
-      for (const { end } of [...this.#dueStreams()]) end?.();
+      for (const { end } of this.#dueStreams()) end?.();
     }
     return false;
   }

@@ -1,3 +1,5 @@
+import { guarded } from "./errors.js";
+
 /** The part of a pino logger that this package uses. A winston logger is recognised too. */
 export interface Logger {
   info(fields: object, message: string): unknown;
@@ -42,6 +44,15 @@ export function plainLogger(write = (line: string) => standardOutput.write(line)
     write(`${JSON.stringify({ ...common, ...fields, msg })}\n`);
   });
   return { ...logger, flush: (done) => standardOutput.flush(done) };
+}
+
+/** The logger of a preload. Undefined stands for pino. */
+export function preloadLogger({ onlyDrains }: { onlyDrains: boolean }): Logger | undefined {
+  // A parent that reads its worker's output may crash on a line that it does not know, as Prism does.
+  const isReadByParent =
+    process.send && guarded(() => process.getBuiltinModule("node:fs").fstatSync(1).isSocket());
+  if (isReadByParent) return plainLogger((line) => console.error(line.trimEnd()));
+  return onlyDrains ? plainLogger() : undefined;
 }
 
 /** Nest takes a second argument for a context or a stack, so everything goes into one line. */

@@ -84,6 +84,14 @@ describe.concurrent("a node:cluster primary", () => {
     ]);
   });
 
+  test("that reads its workers' output finds no line of ours in it", async () => {
+    const primary = `cluster.setupPrimary({ silent: true });
+      cluster.on("fork", (worker) => { worker.process.stdout.on("data", (text) => /kube-healthz/.test(text) && say(text)); worker.process.stderr.pipe(process.stderr); });`;
+    const service = await start(cluster({ primary }), { ready });
+    expect([await service.stop("SIGTERM"), service.said()]).toEqual([143, []]);
+    expect(service.logs().filter(({ pid }) => pid !== service.child.pid)).not.toEqual([]);
+  });
+
   test("with a listener is left alone", async () => {
     const primary = `cluster.on("exit", (_worker, code) => say(code));
       process.on("SIGTERM", () => Object.values(cluster.workers).forEach((worker) => worker.process.kill()));`;

@@ -183,6 +183,18 @@ describe("a request that we make up is like a real one", () => {
     await until(() => open.size === 0);
   });
 
+  test.for([false, true])(
+    "each connection is announced once, as Nitro needs; with TLS: %s",
+    async (secure) => {
+      const heard = [];
+      const server = secure ? https.createServer(tls, reply(404)) : http.createServer(reply(404));
+      for (const event of ["connection", "secureConnection"])
+        server.on(event, (socket) => heard.push(socket));
+      await (await adopt(server)).probe("/readyz", { secure });
+      expect([heard.length, new Set(heard).size]).toEqual(secure ? [6, 6] : [3, 3]);
+    },
+  );
+
   test("it is of the server's classes, on a connection that the service has heard of", async () => {
     class IncomingMessage extends http.IncomingMessage {
       cipher = () => this.socket.getCipher().name;

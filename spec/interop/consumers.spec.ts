@@ -117,7 +117,7 @@ test.concurrent.for(BROKERS)(
     onTestFinished(async () => {
       await Promise.all(workers.map((worker) => worker.stop()));
       signalFamily(broker, "SIGCONT");
-      await queue.close();
+      await Promise.resolve(queue.close());
       await broker.stop();
       folder.remove();
     }, 60_000);
@@ -165,7 +165,8 @@ test.concurrent.for(BROKERS)(
     expect([await statusOf(worker.port, "/livez"), await statusOf(worker.port, "/readyz")]).toEqual([
       200, 200,
     ]);
-    expect(handled().sort()).toEqual(sent.sort());
+    const byText = (a, b) => String(a).localeCompare(b);
+    expect(handled().sort(byText)).toEqual(sent.sort(byText));
     console.log(`${kind.heading}: ${sent.length} messages, each handled once`);
 
     // A hung job.

@@ -433,7 +433,10 @@ describe.concurrent("Redis", () => {
       const client = isIoredis ? new (load(driver).Redis)(url) : load(driver).createClient({ url });
       client.on("error", () => {});
       if (!isIoredis) await client.connect();
-      context.onTestFinished(() => void [(client.destroy ?? client.disconnect).call(client), front.close()]);
+      context.onTestFinished(() => {
+        (client.destroy ?? client.disconnect).call(client);
+        front.close();
+      });
       const [plain, writable] = [redisCheck(client), redisCheck(client, { writable: true })];
       await expectToPassWithin15s([writable]);
       primary = next;

@@ -2,6 +2,7 @@
 // removes the link between them when the service exits. Prints how many bytes of a reply a slow caller got.
 import { execFileSync, spawnSync } from "node:child_process";
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import http from "node:http";
 import http2 from "node:http2";
 import net from "node:net";
@@ -23,7 +24,9 @@ const SERVICE = `import { createServer } from "node:${protocol}";
 const ip = (line) => execFileSync("ip", line.split(" "));
 
 async function startPod() {
-  const script = `echo apart; read -r _; ip addr add ${POD.host}/24 dev pod; ip link set pod up; exec "$@"`;
+  // The service's kernel takes the whole reply at once, and the caller's little of it.
+  writeFileSync("/proc/sys/net/ipv4/tcp_rmem", "4096 32768 32768");
+  const script = `echo 4096 1048576 4194304 >/proc/sys/net/ipv4/tcp_wmem; echo apart; read -r _; ip addr add ${POD.host}/24 dev pod; ip link set pod up; exec "$@"`;
   const pod = launch("unshare", [
     "--net",
     "sh",
@@ -47,7 +50,7 @@ async function startPod() {
 
 /** Slow below the protocol, so that HTTP/2's own flow control does not hold the reply back in the service. */
 async function startSlowRelay() {
-  const relay = net.createServer(async (caller) => {
+  const relay = net.createServer((caller) => {
     const pod = net.connect(POD).on("error", () => {});
     caller.on("error", () => {}).pipe(pod);
     pod.on("data", (chunk) => {

@@ -1,6 +1,7 @@
 // The rule for the service's own listeners, and the verdict, in each way in. Only the shape of the times is pinned.
 import { once } from "node:events";
 import http from "node:http";
+import http2 from "node:http2";
 import net from "node:net";
 import { io } from "socket.io-client";
 import { describe, expect, test } from "vitest";
@@ -109,6 +110,21 @@ describe.concurrent.for(ALL)("under %s", { timeout: 60_000 }, (way) => {
       "ECONNRESET",
       false,
     ]);
+  });
+
+  test("and one whose HTTP/2 session it destroys", async () => {
+    const first = `const sessions = [];
+      const server = listen((await import("node:http2")).createServer(app).on("session", (each) => sessions.push(each)));`;
+    const code =
+      'process.on("SIGTERM", () => { server.close(); for (const each of sessions) each.destroy(); });';
+    const service = await start(way, code, { first });
+    const session = http2.connect(`http://127.0.0.1:${service.port}`).on("error", () => {});
+    session
+      .request({ ":path": "/poll" })
+      .on("error", () => {})
+      .resume();
+    await service.printed("held");
+    expect([await service.stop("SIGTERM"), verdictOf(service)]).toEqual([1, false]);
   });
 
   test("a young event stream is broken off at a listener's exit, with a warning, and that is no loss", async () => {

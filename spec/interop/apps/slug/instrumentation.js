@@ -3,5 +3,8 @@ export async function register() {
   if (process.env.NEXT_RUNTIME !== "nodejs" || !process.env.SLOW_START) return;
   await new Promise((resolve) => setTimeout(resolve, 3000));
   // Not an import, which would bring the flag into the run that must be without it.
-  process[Symbol.for("kube-healthz.register")]?.readiness.add("search", () => false);
+  const key = Object.getOwnPropertySymbols(process).find(({ description }) =>
+    description?.startsWith("kube-healthz.register@"),
+  );
+  process[key]?.readiness.add("search", () => false);
 }
