@@ -14,19 +14,16 @@ interface ExpressRequest extends IncomingMessage {
 
 export class NodeProbe implements Probe {
   readonly req: ExpressRequest;
+  readonly accept: string | undefined;
+  readonly userAgent: string | undefined;
   readonly #res: ServerResponse;
 
   constructor(req: IncomingMessage, res: ServerResponse) {
+    const { headers } = req;
     this.req = req;
+    this.accept = headers.accept;
+    this.userAgent = headers["user-agent"];
     this.#res = res;
-  }
-
-  get accept(): string | undefined {
-    return this.req.headers.accept;
-  }
-
-  get userAgent(): string | undefined {
-    return this.req.headers["user-agent"];
   }
 
   asMessage(): IncomingMessage {
@@ -76,7 +73,7 @@ export function nodeMiddleware(routes: readonly Route[]): Middleware {
  */
 export function mountedMiddleware(endpoint: Endpoint): Middleware {
   const answer = (url: string, probe: Probe) => {
-    const isRoot = isLiteralRouteOf(middleware, probe.asMessage()) && endpoint.lacksCheckAt(url);
+    const isRoot = endpoint.lacksCheckAt(url) && isLiteralRouteOf(middleware, probe.asMessage());
     endpoint.answer(isRoot ? url.replace(/^[^?]*/, "") : url, probe);
   };
   const middleware = nodeMiddleware([{ path: "", isExact: false, answer }]);

@@ -88,12 +88,12 @@ function announce(server: EventEmitter, socket: Socket): void {
     for (const listener of server.rawListeners(event))
       if (!OF_NODE.test(listener.name)) guarded(() => listener.call(server, about));
   };
-  if (!("encrypted" in socket)) return tell("connection", socket);
-  // A service that numbers its connections needs the two to be different objects, as they really are.
-  const beneathTls = stubSocket(socket, () => {});
-  socket.once("close", () => beneathTls.destroy());
-  tell("connection", beneathTls);
-  tell("secureConnection", socket);
+  const isSecure = "encrypted" in socket;
+  // A service that numbers its connections needs the socket beneath TLS to be another object, as it really is.
+  const plain = isSecure ? stubSocket(socket, () => {}) : socket;
+  socket.once("close", () => plain.destroy());
+  tell("connection", plain);
+  if (isSecure) tell("secureConnection", socket);
 }
 
 function fillLike(probe: IncomingMessage, url: string, req: IncomingMessage): IncomingMessage {

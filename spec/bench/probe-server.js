@@ -36,11 +36,9 @@ function ok(_req, res) {
   res.end("ok");
 }
 
-let afterListening = async () => {};
-
 /**
  * An application with some of `createHealth` around it. `parts` is any of "attach", "drain", "adopt" and "watchdog".
- * With "probed" it answers one probe first, and with "paused" it does so in a pause.
+ * With "paused" it is paused until the first question from its parent.
  */
 async function withHealth(...parts) {
   const health = (await import("kube-healthz")).createHealth({ readiness: checks, logger: false });
@@ -50,18 +48,10 @@ async function withHealth(...parts) {
   if (parts.includes("adopt")) health.adopt();
   if (parts.includes("watchdog"))
     await (await import("kube-healthz/watchdog")).startWatchdog(health, { port: 0, host: "127.0.0.1" });
-  if (parts.includes("probed") || parts.includes("paused"))
-    afterListening = async () => {
-      if (parts.includes("paused")) health.pause();
-      const request = http.get({
-        port: server.address().port,
-        host: "127.0.0.1",
-        path: "/readyz",
-        agent: false,
-      });
-      await once((await once(request, "response"))[0].resume(), "end");
-      health.resume();
-    };
+  if (parts.includes("paused")) {
+    health.pause();
+    process.once("message", () => health.resume());
+  }
   return server;
 }
 
@@ -71,7 +61,7 @@ const libraries = {
   drain: () => withHealth("drain"),
   "attach and drain": () => withHealth("attach", "drain"),
   adopt: () => withHealth("adopt"),
-  "adopt, after a probe": () => withHealth("adopt", "probed"),
+  "adopt, after a probe": () => withHealth("adopt"),
   "attach and drain, after resume()": () => withHealth("attach", "drain", "paused"),
   watchdog: () => withHealth("watchdog"),
 
@@ -102,7 +92,6 @@ const libraries = {
 
 const server = (await libraries[library]()).listen(0, "127.0.0.1");
 await once(server, "listening");
-await afterListening();
 serveParent({ port: server.address().port, rss: process.memoryUsage.rss() }, () => ({
   cpu: cpuMicros(),
   pings,

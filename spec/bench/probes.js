@@ -1,4 +1,5 @@
 // Server CPU per probe, as a ratio to a bare reply measured in the same round.
+import { get } from "../support/http.js";
 import { worker } from "../support/processes.js";
 import { median, probeMany, quantile, shuffled } from "./tools.js";
 
@@ -30,6 +31,11 @@ export async function pairedRounds(configs, measure, starts = STARTS) {
     const servers = await Promise.all(configs.map((config) => worker(SERVER, config)));
     for (const [index, server] of servers.entries()) {
       server.path = configs[index].path;
+      // From this process: a client in the server's own would change how V8 compiles Node's HTTP code there.
+      if (configs[index].library.includes("after")) {
+        for (const path of ["/readyz", "/orders"]) await get(server.port, path);
+        await server.ask();
+      }
       await probeMany(server.port, { ...WARM_UP, path: server.path });
     }
     for (let round = 0; round < ROUNDS_PER_START; round++) {
