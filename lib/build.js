@@ -14,10 +14,13 @@ const common = {
   logLevel: "warning",
 };
 
+// For a further copy of code that the package already holds in readable form.
+const compact = { ...common, minify: true, keepNames: true, lineLimit: 160 };
+
 rmSync("dist", { recursive: true, force: true });
 
 const [worker] = buildSync({
-  ...common,
+  ...compact,
   entryPoints: ["lib/watchdog/worker/main.ts"],
   format: "cjs",
   write: false,
@@ -43,7 +46,8 @@ for (const [format, settings] of Object.entries(formats)) {
   const options = { ...common, ...settings, format, outbase: "lib", outdir: `dist/${format}` };
   buildSync({ ...options, entryPoints });
   // The preloads use the main bundle, so that their handlers are of the same classes.
-  buildSync({ ...options, entryPoints: ["lib/register.ts", "lib/drain.ts"], external: ["./index.js"] });
+  const preloads = ["register", "drain", "preload"].map((name) => `lib/${name}.ts`);
+  buildSync({ ...options, entryPoints: preloads, external: ["./index.js", "./preload.js"] });
 }
 writeFileSync(
   "dist/cjs/package.json",
@@ -51,7 +55,7 @@ writeFileSync(
 );
 
 // A fleet's two files go into a ConfigMap, and need no other.
-buildSync({ ...common, entryPoints: ["lib/fleet.ts"], format: "cjs", outfile: "dist/fleet/drain.cjs" });
+buildSync({ ...compact, entryPoints: ["lib/fleet.ts"], format: "cjs", outfile: "dist/fleet/drain.cjs" });
 cpSync("lib/flag/guard.cjs", "dist/fleet/guard.cjs");
 
 buildSync({

@@ -61,7 +61,7 @@ function leadsSomewhere(page, path, anchor) {
   return headings.map(slug).includes(anchor);
 }
 
-test.each([...pages, "CHANGELOG.md"])("the links of %s lead somewhere", (page) => {
+test.each([...pages, "CHANGELOG.md", "CONTRIBUTING.md"])("the links of %s lead somewhere", (page) => {
   const links = Array.from(readPage(page).matchAll(/\]\((?!https:)([^)#]*)#?([^)]*)\)/g));
   const broken = links.filter(([, path, anchor]) => !leadsSomewhere(page, path, anchor));
   expect(broken.map(([link]) => link)).toEqual([]);
