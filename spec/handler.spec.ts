@@ -22,7 +22,7 @@ async function start(options) {
 describe("options", () => {
   test.each([
     [{ timeout: 5 }, /unknown key "timeout"; use .*timeoutMs/],
-    [{ timeoutMs: "900 or so" }, /timeoutMs must be a number of milliseconds from 1 .*got "900"/],
+    [{ timeoutMs: "900 or so" }, /timeoutMs must be a number of milliseconds from 1 .*got "900 or so"/],
     [{ timeoutMs: 2 ** 31 }, /timeoutMs must be/],
     [{ timeoutMs: Number.NaN }, /timeoutMs must be/],
     [{ failureStatus: 200 }, /failureStatus must be an integer from 400 to 599/],

@@ -223,7 +223,8 @@ export class CheckSet {
   }
 
   #tellStatus(): void {
-    const [status, previous] = [this.#status(), this.#toldStatus];
+    const status = this.#status();
+    const previous = this.#toldStatus;
     if (!status || status === previous) return;
     this.#toldStatus = status;
     this.events.emit("status", { status, previous });

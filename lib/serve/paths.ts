@@ -71,7 +71,8 @@ export function pathsInUse(
   const owners = new Map<string, string>();
   for (const { path, group, actuator } of placesOf(paths)) {
     const named = options[group] || !given.get(group) ? group : PATH_VARIABLES[group];
-    const [owner, other] = [actuator ? "actuator" : named, owners.get(path)];
+    const owner = actuator ? "actuator" : named;
+    const other = owners.get(path);
     if (other)
       throw new TypeError(`paths: "${path}" belongs to both ${other} and ${owner}; give each its own path`);
     owners.set(path, owner);

@@ -107,7 +107,8 @@ function redactStack({ stack = "", message }: Error, redactedMessage: string): s
   const redact = (text: string) =>
     maskAndCut(text, MAX_STACK_BYTES).split(FRAME_START).map(inOneLine).join(FRAME_START);
   if (start < 0) return redact(stack);
-  const [head, frames] = [stack.slice(0, start), stack.slice(start + message.length)];
+  const head = stack.slice(0, start);
+  const frames = stack.slice(start + message.length);
   return redact(head) + redactedMessage + redact(frames);
 }
 

@@ -39,7 +39,8 @@ export function noteAddress(server: Server, log: Log): void {
 }
 
 function judge(server: Server, log: Log): void {
-  const [all, address] = [inThisProcess(), server.address()];
+  const all = inThisProcess();
+  const address = server.address();
   if (all.isDecided || typeof address !== "object" || !address) return;
   clearTimeout(all.timer);
   all.isDecided = !isLoopback(address.address);

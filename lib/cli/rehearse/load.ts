@@ -102,16 +102,15 @@ export class Load {
     agent.destroy();
   }
 
-  /** "end" and "error" come from the other side. A close of our own emits neither. */
+  /** It listens for "close", since newer versions of Node emit no "end" on a socket that an agent holds idle. */
   #watchWhileIdle(socket: Socket): () => void {
-    const stop = () => void socket.off("end", closed).off("error", closed);
     const closed = () => {
-      stop();
-      this.tally.closedUnannounced++;
+      const isAborted = this.routedUntil === 0;
+      if (!isAborted) this.tally.closedUnannounced++;
     };
     if (socket.readableEnded) closed();
-    else socket.on("end", closed).on("error", closed);
-    return stop;
+    else if (!socket.destroyed) socket.once("close", closed);
+    return () => void socket.off("close", closed);
   }
 
   /** `kept` is the socket, if the service let it stay open. */

@@ -65,7 +65,9 @@ export async function observe(
       await settlesWithin(Math.min(settings.preStopMs, settings.graceMs), service.ended);
     requireSoundStart(service, load, settings);
 
-    const [signalAt, during, afterKill] = [performance.now(), new Tally(), new Tally()];
+    const signalAt = performance.now();
+    const during = new Tally();
+    const afterKill = new Tally();
     load.tally = during;
     service.terminate();
     const watching = watch(service, readyUrl, settings);

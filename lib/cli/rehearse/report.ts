@@ -14,7 +14,8 @@ export function resultOf(seen: Observed, findings: Finding[], settings: Settings
   const tallies = [seen.before, seen.during, seen.afterKill];
   const sum = (count: (tally: Observed["before"]) => number) =>
     tallies.reduce((total, each) => total + count(each), 0);
-  const [answered, lost] = [sum((tally) => tally.answered), sum((tally) => tally.lostCount)];
+  const answered = sum((tally) => tally.answered);
+  const lost = sum((tally) => tally.lostCount);
   const preStop = settings.preStopMs > 0 ? seen.stopAt : undefined;
   const events = [
     [seen.readyAt, `ready, ${duration(seen.readyAt - seen.startedAt)} after the start`],

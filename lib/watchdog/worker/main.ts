@@ -12,7 +12,8 @@ const LIVENESS_PATIENCE_MS = 700;
 
 const mainThread = parentPort as MessagePort;
 const settings = workerData as WorkerSettings;
-const [known, stalls] = [new KnownChecks(settings), new Stalls(settings)];
+const known = new KnownChecks(settings);
+const stalls = new Stalls(settings);
 const relayed = new Map<number, { res: ServerResponse; since: number; blockCount: number }>();
 let nextId = 0;
 

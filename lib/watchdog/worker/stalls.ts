@@ -54,10 +54,12 @@ export class Stalls {
   /** Looks at the heartbeats, and returns whether the main thread has stalled. */
   look(): boolean {
     const { counters, traceAfterMs } = this.#settings;
-    const [now, beat] = [performance.now(), Atomics.load(counters, BEATS)];
+    const now = performance.now();
+    const beat = Atomics.load(counters, BEATS);
     if (beat !== this.#lastBeat) this.#ended();
     else this.#silentMs += now - this.#lookedAt > FROZEN_MS ? TICK_MS : now - this.#lookedAt;
-    [this.#lookedAt, this.#lastBeat] = [now, beat];
+    this.#lookedAt = now;
+    this.#lastBeat = beat;
     if (this.#silentMs < STALL_MS) return false;
 
     this.#current ??= { atBeat: beat, isTraced: false, isCause: false, failedLiveness: false };
@@ -81,7 +83,8 @@ export class Stalls {
 
   #ended(): void {
     const stall = this.#current;
-    [this.#silentMs, this.#current] = [0, undefined];
+    this.#silentMs = 0;
+    this.#current = undefined;
     const shutdownBeat = Atomics.load(this.#settings.counters, SHUTDOWN_BEAT);
     const wasInShutdown = shutdownBeat > 0 && (stall?.atBeat ?? 0) >= shutdownBeat;
     if (stall && !stall.failedLiveness && !wasInShutdown) this.#terminationLog?.drop(stall);
