@@ -99,6 +99,8 @@ describe.concurrent("a pool", () => {
       const statuses = await probeEvery(1200, 6, probe);
       expect([statuses.includes("warn"), statuses.includes("fail")]).toEqual([true, false]);
       db.relay.silence();
+      // A full queue refuses the first probe at once, before the answers that were on their way have been read.
+      await sleep(200);
       expect((await probeEvery(1200, 3, probe)).slice(1)).toEqual(["fail", "fail"]);
     },
   );

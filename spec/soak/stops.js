@@ -3,7 +3,7 @@ import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import fc from "fast-check";
-import { launch } from "../support/processes.js";
+import { launch, until } from "../support/processes.js";
 import { prepare, REQUESTS } from "./random-callers.js";
 
 const SERVICE = fileURLToPath(new URL("../fixtures/random-service.js", import.meta.url));
@@ -69,8 +69,13 @@ async function play({ callers, ...setup }) {
       return { text: await call(), tookMs: performance.now() - startedAt };
     };
     const early = callers.map(({ atMs }, index) => atMs < 0 && timed(calls[index]));
-    for (const { kind, id, atMs } of callers)
-      if (atMs < 0 && kind in REQUESTS) await service.printed(`began ${id} `, 60_000);
+    for (const { kind, id, atMs } of callers) {
+      // On a busy machine, a caller may hang up before its request has begun.
+      let hasEnded = false;
+      if (atMs >= 0 || !(kind in REQUESTS)) continue;
+      void early[id].then(() => (hasEnded = true));
+      await until(() => hasEnded || service.output.includes(`began ${id} `), 60_000);
+    }
 
     const exited = service.stop("SIGTERM");
     const replies = callers.map(
