@@ -3,6 +3,8 @@ import { MAX_POLL_MS, POLL_MS } from "../support/stop-times.js";
 
 // A look at this many connections takes about a hundredth of the pause that follows it.
 const CONNECTIONS_PER_MS_OF_PAUSE = 40;
+// With no word of a change, a look is seldom of use.
+const PAUSES_PER_POLL = 4;
 
 /** Waits for conditions. It tests them again when it is told of a change, so a stop also ends under a test's fake timers. */
 export class Waiter {
@@ -40,7 +42,7 @@ export class Waiter {
         resolve(isMet);
       };
       const test = () => condition() && end(true);
-      const interval = setInterval(this.changed, POLL_MS).unref();
+      const interval = setInterval(this.changed, Math.max(POLL_MS, PAUSES_PER_POLL * this.#pauseMs)).unref();
       const leftMs = Math.max(0, deadline - performance.now());
       const timer = leftMs < Infinity ? setTimeout(() => end(condition()), leftMs) : undefined;
       if (!this.#keepsAlive) timer?.unref();
@@ -49,10 +51,13 @@ export class Waiter {
     });
   }
 
+  get #pauseMs(): number {
+    return Math.min(Math.floor(this.#countConnections() / CONNECTIONS_PER_MS_OF_PAUSE), MAX_POLL_MS);
+  }
+
   readonly #testAll = (): void => {
-    const pauseMs = Math.floor(this.#countConnections() / CONNECTIONS_PER_MS_OF_PAUSE);
     this.#isScheduled = false;
-    this.#pausedUntil = performance.now() + Math.min(pauseMs, MAX_POLL_MS);
+    this.#pausedUntil = performance.now() + this.#pauseMs;
     for (const test of this.#tests) test();
   };
 }
