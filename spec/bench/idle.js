@@ -11,6 +11,7 @@ const ROUNDS = 5;
 const SERVICE = `import { createServer } from "node:http";
   import { createHealth } from "kube-healthz";
   const server = createServer((req, res) => req.url === "/events" ? res.writeHead(200, { "content-type": "text/event-stream" }).write(":") : res.end());
+  server.keepAliveTimeout = 60_000;
   let atSignal;
   createHealth({ logger: false }).gracefulShutdown(server);
   process.on("SIGUSR2", () => { atSignal = process.cpuUsage(); process.kill(process.pid); });
