@@ -54,7 +54,9 @@ async function putThroughEvents(cluster, setup) {
   column["all unready: pods in use afterwards"] = Object.keys(afterwards.kept).length;
   column["35 s block: restarted"] = await events.blockedLoop(orders);
   await orders.putBehindIngress();
-  column[`${ROLLOUTS} rollouts behind Traefik`] = lostOf(await events.rollout(orders, LOAD, ROLLOUTS));
+  const behindIngress = await events.rollout(orders, LOAD, ROLLOUTS);
+  column[`${ROLLOUTS} rollouts behind Traefik`] = lostOf(behindIngress);
+  column["the same, by kind of failure"] = Object.entries(behindIngress.failures).join(" ");
   await orders.remove();
 
   const alone = await deploy(cluster, { ...setup, replicas: 1 });

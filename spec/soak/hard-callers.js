@@ -1,6 +1,7 @@
 // Callers that make a stop hard. Each begins on a container just before its signal, and gives a function that is
 // called with a promise of the exit. That function resolves to what went wrong, if anything did.
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import http from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { httpClient } from "../support/rollout.js";
@@ -25,11 +26,22 @@ export async function poolingBalancer({ ports }) {
   };
 }
 
-/** On loopback the kernel would deliver the rest after the exit. In a pod it cannot, so the exit must come last. */
+/** What has reached a socket's machine: what Node has read, and what still waits in the kernel. */
+function bytesArrived({ localPort, bytesRead }) {
+  const port = localPort.toString(16).toUpperCase().padStart(4, "0");
+  const row = new RegExp(`^ *\\d+: \\w+:${port} \\S+ (?!06)\\w\\w \\w+:(\\w+)`, "m");
+  return bytesRead + Number(`0x${row.exec(readFileSync("/proc/net/tcp", "latin1"))?.[1] ?? 0}`);
+}
+
+/**
+ * On loopback the kernel would deliver the rest after the exit. In a pod it cannot, so the whole reply must have
+ * arrived by then. It may have, though the caller has not read it: Linux enlarges a socket's buffer as it sees fit.
+ */
 export async function slowReader(container) {
   const response = await beginReply(container, "/large");
   return async (exited) => {
-    const isEarly = await Promise.race([exited.then(() => true), sleep(2500, false)]);
+    const hasExited = await Promise.race([exited.then(() => true), sleep(2500, false)]);
+    const isEarly = hasExited && bytesArrived(response.socket) < Number(response.headers["content-length"]);
     await response.toArray();
     return isEarly && "the process ended before a slow caller had its reply";
   };

@@ -76,7 +76,7 @@ const misbehave = {
 
 const app = express()
   .post("/work", async (_req, res) => res.send(await countedWork()))
-  .get("/large", (_req, res) => res.end(Buffer.alloc(400_000)))
+  .get("/large", (_req, res) => res.end(Buffer.alloc(2_000_000)))
   .get("/report", async (_req, res) => {
     res.flushHeaders();
     await sleep(2000);
