@@ -4,7 +4,7 @@ import { requestOn, responseOn } from "../patches/node-internals.js";
 import { closeInstead, sayClose } from "../patches/replies.js";
 import { isProbe } from "../support/callers.js";
 import { SILENCE_MS } from "../support/stop-times.js";
-import { datedAt, describeReply, isEventStream } from "./reply-kinds.js";
+import { datedAt, describeReply } from "./reply-kinds.js";
 import type { ServerState } from "./server-state.js";
 import { CLOSING, IDLE, type Unfinished } from "./unfinished.js";
 import { Upgrade } from "./upgrade.js";
@@ -90,10 +90,12 @@ export class Connection {
     const response = this.#response;
     clearTimeout(this.#timer);
     this.#server.letSleep(this);
-    if (!response || response.writableEnded || isEventStream(response)) return;
+    if (!response || response.writableEnded) return;
+    const request = this.#describe(response);
+    if (request.kind === "eventStream") return;
     // A caller that goes leaves an end or an error behind.
     if (this.#socket.readableEnded || this.#socket.errored) this.#server.callerHungUp(response);
-    else this.#server.cutHere(response, this.#describe(response));
+    else this.#server.cutHere(response, request);
   }
 
   /** The reply in progress, or else the next one, is the last. */

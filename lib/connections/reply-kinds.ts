@@ -11,7 +11,7 @@ const ENGINE_IO_CLOSE = { 3: "1:1", 4: "1" };
 // A Date header is cut to the second.
 const DATE_PRECISION_MS = 1000;
 
-export function isEventStream(response: ServerResponse): boolean {
+function isEventStream(response: ServerResponse): boolean {
   const hasItsType = () => /^text\/event-stream/i.test(sentHeader(response, "content-type"));
   return response.req.method === "GET" && response.headersSent && hasItsType();
 }

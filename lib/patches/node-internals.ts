@@ -9,6 +9,7 @@ interface Parser {
 }
 
 type HttpSocket = Socket & { _httpMessage?: ServerResponse | null; parser?: Parser | null };
+type HttpResponse = ServerResponse & { _header?: string | null };
 
 /** The oldest response that has not finished. Those that are pipelined behind it take its place in turn. */
 export const responseOn = (socket: HttpSocket) => socket._httpMessage ?? undefined;
@@ -16,9 +17,11 @@ export const responseOn = (socket: HttpSocket) => socket._httpMessage ?? undefin
 /** The newest request, until it has been both answered and read. */
 export const requestOn = (socket: HttpSocket) => socket.parser?.incoming ?? undefined;
 
+const HEADER_LINES = { date: /^date:(.*)/im, "content-type": /^content-type:(.*)/im };
+
 /** One header of a reply that has begun. `getHeader` misses those that were given to `writeHead`, apart from on Bun. */
-export function sentHeader(response: ServerResponse & { _header?: string | null }, name: string): string {
-  const line = new RegExp(`^${name}:(.*)`, "im").exec(response._header ?? "");
+export function sentHeader(response: HttpResponse, name: keyof typeof HEADER_LINES): string {
+  const line = HEADER_LINES[name].exec(response._header ?? "");
   return String(line?.[1] ?? response.getHeader(name) ?? "").trim();
 }
 

@@ -48,7 +48,7 @@ export class Endpoint {
     const format = target.json || acceptsJson(probe.accept) ? healthJsonFormat : textFormat;
     const { req, userAgent } = probe;
     const options = { exclude: target.exclude, req, userAgent, timed: format.showsDurations };
-    const view = new ProbeView(this, target, probe);
+    const view = this.#viewOf(target, probe);
     if (target.check === "") {
       void this.checks.runAll(options).then((report) => probe.reply(this.#rootReply(report, format, view)));
     } else {
@@ -71,6 +71,17 @@ export class Endpoint {
     return typeof expose === "function" ? guarded(() => expose(probe.asMessage())) === true : expose;
   }
 
+  #viewOf({ verbose, exclude }: Target, probe: Probe): View {
+    let isTrusted: boolean | undefined;
+    return {
+      endpoint: this.checks.settings.name,
+      info: this.settings.info,
+      verbose,
+      unknownExcludes: exclude ? [...exclude].filter((name) => !this.checks.get(name)) : [],
+      isTrusted: () => (isTrusted ??= this.trusts(probe)),
+    };
+  }
+
   #rootReply(report: Report, format: Format, view: View): Reply {
     const status = report.status === "fail" ? this.settings.failureStatus : 200;
     return { status, type: format.type, body: format.root(report, view) };
@@ -80,40 +91,5 @@ export class Endpoint {
     const reason = result.error && (view.isTrusted() ? describeError(result.error) : WITHHELD);
     const status = result.error ? this.settings.failureStatus : 200;
     return { status, type: format.type, body: format.check(result, reason, view) };
-  }
-}
-
-/** Works each thing out only when a format asks, as the usual reply is a plain "ok". */
-class ProbeView implements View {
-  readonly #owner: Endpoint;
-  readonly #target: Target;
-  readonly #probe: Probe;
-  #isTrusted: boolean | undefined;
-
-  constructor(owner: Endpoint, target: Target, probe: Probe) {
-    this.#owner = owner;
-    this.#target = target;
-    this.#probe = probe;
-  }
-
-  get endpoint(): string {
-    return this.#owner.checks.settings.name;
-  }
-
-  get info(): ServiceInfo {
-    return this.#owner.settings.info;
-  }
-
-  get verbose(): boolean {
-    return this.#target.verbose;
-  }
-
-  get unknownExcludes(): string[] {
-    return [...(this.#target.exclude ?? [])].filter((name) => !this.#owner.checks.get(name));
-  }
-
-  isTrusted(): boolean {
-    this.#isTrusted ??= this.#owner.trusts(this.#probe);
-    return this.#isTrusted;
   }
 }

@@ -314,11 +314,9 @@ export class Stop {
   *#dueStreams(): Generator<Unfinished> {
     if (performance.now() - this.signal.passedOnAt < LISTENERS_HEAD_START_MS) return;
     if (this.#elapsedMs >= this.plan.cutOffMs) return yield* this.#oldStreams("all");
-    if (this.#backlog.hasWork) return;
     // A client would come straight back to a port that the listeners keep open.
-    yield* this.#oldStreams(
-      this.signal.phase === "passed on" && this.#listenersEndProcess ? "on closed ports" : "all",
-    );
+    const which = this.signal.phase === "passed on" && this.#listenersEndProcess ? "on closed ports" : "all";
+    if (some(this.#oldStreams(which)) && !this.#backlog.hasWork) yield* this.#oldStreams(which);
   }
 
   /** A young event stream is never ended: it may be finite, and its caller would take a part for the whole. */

@@ -1,10 +1,10 @@
 import { nextTurn } from "../support/listen.js";
 import { MAX_POLL_MS, POLL_MS } from "../support/stop-times.js";
 
-// A look at this many connections takes about a hundredth of the pause that follows it.
+// A look at this many connections takes under a tenth of the pause that follows it.
 const CONNECTIONS_PER_MS_OF_PAUSE = 40;
 // With no word of a change, a look is seldom of use.
-const PAUSES_PER_POLL = 4;
+const PAUSES_PER_POLL = 8;
 
 /** Waits for conditions. It tests them again when it is told of a change, so a stop also ends under a test's fake timers. */
 export class Waiter {

@@ -1,8 +1,6 @@
-// Warns of a pod that the kubelet cannot reach. It connects to the pod's address, never to its loopback, and it
-// signals only the container's first process.
+// Warns of a pod that the kubelet cannot reach. It connects to the pod's address, never to its loopback.
 import type { Server } from "node:net";
 import { isLoopback } from "./addresses.js";
-import { deafShellAbove } from "./deaf-shell.js";
 import type { Log } from "./log.js";
 import { detached, isUnderKubernetes, sharedOn } from "./process.js";
 
@@ -12,22 +10,9 @@ const PATIENCE_MS = 3000;
 const inThisProcess = () =>
   sharedOn(process, "reachability", () => ({
     isDecided: false,
-    hasLookedForShell: false,
     noted: new WeakSet<Server>(),
     timer: undefined as NodeJS.Timeout | undefined,
   }));
-
-/** For a process that has installed a shutdown. */
-export function warnOfDeafShell(log: Log): void {
-  const all = inThisProcess();
-  const shell = !all.hasLookedForShell && isUnderKubernetes() && deafShellAbove();
-  all.hasLookedForShell = true;
-  if (!shell) return;
-  log.warn(
-    { shell },
-    "a shell above this process will not pass SIGTERM on, so nothing can drain; start node directly, or put exec before it",
-  );
-}
 
 /** Takes note of where a server listens, now or once it does. */
 export function noteAddress(server: Server, log: Log): void {

@@ -7,7 +7,6 @@ import { median, shuffled } from "./tools.js";
 
 const PEERS = {
   "@godaddy/terminus": "4",
-  "@cloudnative/health-connect": "2",
   lightship: "9",
   "@nestjs/terminus": "11",
 };

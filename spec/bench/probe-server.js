@@ -9,11 +9,6 @@ let pings = 0;
 const redis = redisPort && new (await import("ioredis")).Redis(redisPort, "127.0.0.1");
 const makeCheck = {
   plain: () => async () => {},
-  background: () => ({ check: async () => {}, intervalMs: 1000 }),
-  signal:
-    () =>
-    async ({ signal }) =>
-      signal.throwIfAborted(),
   redis: () => async () => {
     pings++;
     await redis.ping();
@@ -78,15 +73,6 @@ const libraries = {
       await Promise.all(all.map((check) => check()));
     };
     return createTerminus(http.createServer(app ?? (() => {})), { healthChecks: { "/readyz": readyz } });
-  },
-
-  async "health-connect"() {
-    const { default: health } = await import("@cloudnative/health-connect");
-    const checker = new health.HealthChecker();
-    for (const [name, check] of Object.entries(checks)) {
-      checker.registerReadinessCheck(new health.ReadinessCheck(name, check));
-    }
-    return serve(health.ReadinessEndpoint(checker));
   },
 };
 

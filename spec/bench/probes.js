@@ -4,7 +4,6 @@ import { worker } from "../support/processes.js";
 import { median, probeMany, quantile, shuffled } from "./tools.js";
 
 export const SERVER = new URL("probe-server.js", import.meta.url);
-const PEERS = ["terminus", "health-connect"];
 // The compiler's choices differ from one process to the next, so each server is started several times.
 const STARTS = 4;
 const ROUNDS_PER_START = 15;
@@ -15,13 +14,11 @@ const OURS = "kube-healthz";
 
 // Each ratio is to the first of `libraries`.
 const SCENARIOS = [
-  { stack: "node:http", count: 10, kind: "plain", target: 1.15, libraries: ["bare", OURS, ...PEERS] },
-  { stack: "node:http", count: 100, kind: "plain", target: 1.65, libraries: ["bare", OURS, ...PEERS] },
-  { stack: "express", count: 10, kind: "plain", target: 1.1, libraries: ["bare", OURS, ...PEERS] },
+  { stack: "node:http", count: 10, kind: "plain", target: 1.15, libraries: ["bare", OURS, "terminus"] },
+  { stack: "node:http", count: 100, kind: "plain", target: 1.65, libraries: ["bare", OURS, "terminus"] },
+  { stack: "express", count: 10, kind: "plain", target: 1.1, libraries: ["bare", OURS, "terminus"] },
   { stack: "express", count: 10, kind: "plain", target: 0.8, libraries: ["terminus", "attach and drain"] },
   { stack: "node:http", count: 10, kind: "plain", libraries: ["attach and drain", "adopt"] },
-  { stack: "node:http", count: 100, kind: "background", libraries: ["bare", OURS] },
-  { stack: "node:http", count: 10, kind: "signal", libraries: ["bare", OURS] },
 ];
 
 /** For each configuration, what `measure` gave in each round. The order within a round is random. */

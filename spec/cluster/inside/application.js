@@ -41,9 +41,8 @@ export function application(req, res) {
   if (route === "do") return res.end(() => setTimeout(() => orders[order](), 10));
   if (route === "endless") return res.write("endless");
   if (route === "large") return res.end(Buffer.alloc(2_000_000));
-  // As a service behind a pooling balancer must. Ours is there already, and is left as it is.
-  if (route === "pooled" && req.socket.server.keepAliveTimeout === 5000)
-    req.socket.server.keepAliveTimeout = 65_000;
+  // As a service behind a pooling balancer must. Ours has that time already.
+  if (route === "pooled") req.socket.server.keepAliveTimeout = 65_000;
   return setTimeout(() => {
     res.statusCode = route === "orders" && !state.hasDatabase ? 503 : 200;
     res.end(hostname());
