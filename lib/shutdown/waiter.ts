@@ -1,5 +1,5 @@
 import { nextTurn } from "../support/listen.js";
-import { MAX_POLL_MS, POLL_MS } from "../support/stop-times.js";
+import { MAX_PAUSE_BETWEEN_LOOKS_MS, POLL_MS } from "../support/stop-times.js";
 
 // A look at this many connections takes under a tenth of the pause that follows it.
 const CONNECTIONS_PER_MS_OF_PAUSE = 40;
@@ -52,7 +52,10 @@ export class Waiter {
   }
 
   get #pauseMs(): number {
-    return Math.min(Math.floor(this.#countConnections() / CONNECTIONS_PER_MS_OF_PAUSE), MAX_POLL_MS);
+    return Math.min(
+      Math.floor(this.#countConnections() / CONNECTIONS_PER_MS_OF_PAUSE),
+      MAX_PAUSE_BETWEEN_LOOKS_MS,
+    );
   }
 
   readonly #testAll = (): void => {

@@ -30,8 +30,8 @@ export const HANG_UP_WAIT_MS = 3000;
 export const EXPLAIN_WAIT_AFTER_MS = 3000;
 /** Some changes have no event, such as a reply that turns out to be an event stream, or a caller's acknowledgement. */
 export const POLL_MS = 50;
-/** Thousands of connections take a while to look through, so then a stop looks less often. */
-export const MAX_POLL_MS = 250;
+/** Thousands of connections take a while to look through, so a stop pauses between looks, for up to this long. */
+export const MAX_PAUSE_BETWEEN_LOOKS_MS = 250;
 
 /** The wait for the replies that a WebSocket is owed. Just under 2 s, so that a busy client has its close by then. */
 export const MAX_WAIT_FOR_REPLIES_MS = 1900;

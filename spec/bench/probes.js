@@ -14,11 +14,11 @@ const OURS = "kube-healthz";
 
 // Each ratio is to the first of `libraries`.
 const SCENARIOS = [
-  { stack: "node:http", count: 10, kind: "plain", target: 1.15, libraries: ["bare", OURS, "terminus"] },
-  { stack: "node:http", count: 100, kind: "plain", target: 1.65, libraries: ["bare", OURS, "terminus"] },
-  { stack: "express", count: 10, kind: "plain", target: 1.1, libraries: ["bare", OURS, "terminus"] },
-  { stack: "express", count: 10, kind: "plain", target: 0.8, libraries: ["terminus", "attach and drain"] },
-  { stack: "node:http", count: 10, kind: "plain", libraries: ["attach and drain", "adopt"] },
+  { stack: "node:http", count: 10, target: 1.15, libraries: ["bare", OURS, "terminus"] },
+  { stack: "node:http", count: 100, target: 1.65, libraries: ["bare", OURS, "terminus"] },
+  { stack: "express", count: 10, target: 1.1, libraries: ["bare", OURS, "terminus"] },
+  { stack: "express", count: 10, target: 0.8, libraries: ["terminus", "attach and drain"] },
+  { stack: "node:http", count: 10, libraries: ["attach and drain", "adopt"] },
 ];
 
 /** For each configuration, what `measure` gave in each round. The order within a round is random. */
@@ -56,8 +56,8 @@ export async function run(scenarios = SCENARIOS) {
       libraries.map((library) => ({ ...scenario, library })),
       cpuPerProbe,
     );
-    const { stack, count, kind, path = "/readyz" } = scenario;
-    console.log(`\n${path} on ${stack}, ${count} ${kind} checks; target ${target ?? "none"}`);
+    const { stack, count, path = "/readyz" } = scenario;
+    console.log(`\n${path} on ${stack}, ${count} plain checks; target ${target ?? "none"}`);
     const rows = samples.map((micros, index) => {
       const ratios = micros.map((value, round) => value / samples[0][round]);
       const row = {
