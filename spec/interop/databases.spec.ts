@@ -48,6 +48,8 @@ const DATABASES = [
     name: `Redis, with ${driver}`,
     init: () => startRedis,
     url: "redis://ADDRESS",
+    // A silent connection lasts until its `socketTimeout`.
+    slackMs: 16_000,
     probe: `let out = 0;
       const ping = redis.ping.bind(redis);
       redis.ping = () => { out++; return ping().finally(() => out--); };
@@ -57,6 +59,8 @@ const DATABASES = [
     name: "MongoDB",
     init: initMongo,
     url: "mongodb://ADDRESS/",
+    // The driver's monitor waits for its `connectTimeoutMS`.
+    slackMs: 12_000,
     probe: `let out = 0;
       mongo.on("connectionCheckOutStarted", () => out++);
       for (const event of ["connectionCheckedIn", "connectionCheckOutFailed"]) mongo.on(event, () => out--);

@@ -395,7 +395,8 @@ describe.concurrent("Redis", () => {
     expect(await service.isReady(30_000)).toBe(true);
     primary = next;
     execFileSync("redis-cli", ["-p", `${old.port}`, "replicaof", "127.0.0.1", `${next.port}`]);
-    expect((await get(service.port, "/")).body).toBe("OK");
+    expect((await get(service.port, "/")).body).toMatch(/READONLY/);
+    await until(async () => (await get(service.port, "/")).body === "OK");
   });
 
   test("a BullMQ worker that a listener closes, beside an onClose that ends its pool, fails no job", async (context) => {
