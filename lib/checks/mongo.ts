@@ -49,7 +49,7 @@ const clientRule = withMethods<MongoClient & Internals>(
  * silent at the deadline is closed.
  *
  * @example
- * mongoCheck(new MongoClient(url, { connectTimeoutMS: 2000, heartbeatFrequencyMS: 1000 }));
+ * mongoCheck(new MongoClient(url, { connectTimeoutMS: 12_000, heartbeatFrequencyMS: 1000 }));
  */
 export function mongoCheck(client: MongoClient): Checker {
   const mongo = clientRule(client, "mongoCheck client");

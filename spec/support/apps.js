@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll } from "vitest";
 import { pack, runIn } from "./consumer.js";
 import { fromRoot } from "./index.js";
+import { launch } from "./processes.js";
 import { scratchFolder } from "./real-servers.js";
 
 export const NO_TELEMETRY = {
@@ -12,6 +13,12 @@ export const NO_TELEMETRY = {
   CHECKPOINT_DISABLE: "1",
   npm_config_update_notifier: "false",
 };
+
+export function generatePrismaClient(apps) {
+  const args = ["generate", "--schema", "schema.prisma"];
+  const env = { ...NO_TELEMETRY, PRISMA_SCHEMA_ENGINE_BINARY: "/bin/true" };
+  return launch(apps.path("node_modules/.bin/prisma"), args, { env, cwd: apps.path("prisma") }).exited;
+}
 
 /** Installs it, with the package's tarball and `more` packages, for the tests of one file. */
 export function useApps(...more) {

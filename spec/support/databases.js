@@ -10,7 +10,8 @@ export async function database(init, { onTestFinished }) {
   const [begin, relay] = [init(folder.path), failover(port)];
   await once(relay.server.listen(0, "127.0.0.1"), "listening");
   const state = { port, relay, relayPort: relay.server.address().port, running: undefined };
-  const stop = () => state.running?.stop(init === initPostgres ? "SIGINT" : "SIGKILL");
+  // PostgreSQL's children outlive a SIGKILL, and at SIGTERM it waits for its clients.
+  const stop = (signal = "SIGKILL") => state.running?.stop(init === initPostgres ? "SIGINT" : signal);
   onTestFinished(async () => {
     relay.server.close();
     for (const socket of relay.sockets) socket.destroy();
@@ -23,6 +24,8 @@ export async function database(init, { onTestFinished }) {
     start: async (...args) => Object.assign(state, { running: await begin(port, ...args) }),
   });
 }
+
+export const urlOf = ({ url }, port) => url.replace("ADDRESS", `127.0.0.1:${port}`);
 
 export const POSTGRESQL = {
   server: "PostgreSQL",

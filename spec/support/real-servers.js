@@ -38,6 +38,10 @@ export function startRedis(port, ...more) {
   return started(launch("redis-server", [...args, ...more]), /Ready to accept connections/);
 }
 
+/** A Redis that keeps its data over a restart. */
+export const initRedis = (folder) => (port) =>
+  startRedis(port, "--dir", folder, "--appendonly", "yes", "--enable-debug-command", "yes");
+
 /** Makes a database cluster in `folder`, and returns a function that starts its server. */
 export function initPostgres(folder) {
   const [version] = readdirSync(DEBIAN_POSTGRES).sort((a, b) => b - a);
