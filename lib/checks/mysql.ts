@@ -12,10 +12,8 @@ interface PooledConnection extends Connection {
 type Waiter = (error: Error | null, connection: PooledConnection) => void;
 type OnOpen = (opening: PooledConnection | undefined) => void;
 
-interface Queue<Item> {
-  peekBack?(): Item | undefined;
-  toArray?(): Item[];
-}
+/** In mysql2 a class of its own, and in the older `mysql` package an array. */
+type Queue<Item> = Item[] | { toArray(): Item[] } | undefined;
 
 /** The queues are private. Without them, a server that greets and then falls silent holds a connect for good. */
 interface CallbackPool {
@@ -23,6 +21,7 @@ interface CallbackPool {
   readonly _freeConnections?: Queue<PooledConnection>;
   readonly _connectionQueue?: Queue<Waiter>;
   getConnection(waiter: Waiter): unknown;
+  on?(event: "connection", listener: (connection: Connection) => void): unknown;
 }
 
 const poolRule = withMethods<CallbackPool>(
@@ -39,20 +38,24 @@ const poolRule = withMethods<CallbackPool>(
  * mysqlCheck(mysql.createPool({ uri, connectTimeout: 2000 }));
  */
 export function mysqlCheck(pool: { getConnection(...args: never[]): unknown } | Orm): Checker {
-  const forOrm = ormCheck(pool, "mysqlCheck", (inner) => mysqlCheck(inner as CallbackPool));
-  if (forOrm) return forOrm;
   // A pool of the promise API holds one of the callback API.
-  const bare = poolRule((pool as { pool?: unknown } | undefined)?.pool ?? pool, "mysqlCheck pool");
-  return poolCheck(sharedOn(bare, "sql-pool", () => prepare(bare)));
+  const bare = (pool as { pool?: unknown } | undefined)?.pool ?? pool;
+  return ormCheck(pool, "mysqlCheck", checkOfPool) ?? checkOfPool(poolRule(bare, "mysqlCheck pool"));
 }
+
+/** The pool of TypeORM 0.3 may be one of the `mysql` package. */
+const checkOfPool = (pool: object) =>
+  poolCheck(sharedOn(pool, "sql-pool", () => prepare(pool as CallbackPool)));
+const itemsOf = <Item>(queue: Queue<Item>) =>
+  Array.isArray(queue) ? [...queue] : (queue?.toArray?.() ?? []);
 
 /** Runs once for a pool, however many checks it has. */
 function prepare(pool: CallbackPool): SqlPool<PooledConnection> {
   const ourWaiters = new WeakMap<Waiter, OnOpen>();
   const getConnection = pool.getConnection.bind(pool);
   const newest = () => ({
-    opened: pool._allConnections?.peekBack?.(),
-    queued: pool._connectionQueue?.peekBack?.(),
+    opened: itemsOf(pool._allConnections).at(-1),
+    queued: itemsOf(pool._connectionQueue).at(-1),
   });
   // When a full pool gets room, it calls this again for a queued waiter, and only then opens a socket.
   pool.getConnection = (waiter) => {
@@ -80,7 +83,8 @@ function prepare(pool: CallbackPool): SqlPool<PooledConnection> {
         ? connection.stream.destroy(new Error("the database was silent"))
         : connection.destroy(),
     discardIdle: (connection) => connection.destroy(),
-    all: () => pool._allConnections?.toArray?.() ?? [],
-    idle: () => pool._freeConnections?.toArray?.() ?? [],
+    onNew: (listener) => pool.on?.("connection", listener),
+    all: () => itemsOf(pool._allConnections),
+    idle: () => itemsOf(pool._freeConnections),
   };
 }

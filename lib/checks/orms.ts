@@ -15,13 +15,18 @@ export type Orm =
 
 /** Each ORM's names for the dialects that a check takes. */
 const DIALECTS = {
-  postgresCheck: { Knex: ["pg"], Sequelize: ["postgres"], DataSource: ["postgres", "cockroachdb"] },
+  postgresCheck: {
+    Knex: ["pg", "cockroachdb"],
+    Sequelize: ["postgres"],
+    DataSource: ["postgres", "cockroachdb"],
+  },
   mysqlCheck: { Knex: ["mysql2"], Sequelize: ["mysql"], DataSource: ["mysql", "mariadb"] },
 };
 
 // After a failed connect, Sequelize opens another if anyone waits by the next tick. The next call must not be that one.
 const SEQUELIZE_PAUSE_MS = 50;
 
+type OrmPool = Omit<SqlPool<Connection>, "onNew">;
 type Slots = readonly { readonly resource: Connection }[] | undefined;
 
 interface Knex {
@@ -89,6 +94,11 @@ export function ormCheck(
       throw new TypeError(`${name} needs the pool that this Knex was given as its connectionPool`);
     return poolCheck(sharedOn(client, "sql-pool", () => poolOfKnex(client)));
   }
+  // Ahead of any look at its `connectionManager`, which throws in that version.
+  if (hasMethods(orm, "authenticate", "withConnection"))
+    throw new TypeError(
+      `${name} takes Sequelize 6, and not Sequelize 7; check that with () => db.authenticate()`,
+    );
   if (hasMethods(orm.connectionManager, "getConnection") && hasMethods(orm, "getDialect")) {
     requireDialect("Sequelize", orm.getDialect());
     return poolCheck(sharedOn(orm, "sql-pool", () => poolOfSequelize(orm.connectionManager)));
@@ -105,7 +115,7 @@ function poolOfKnex(client: Knex["client"]): SqlPool<Connection> {
   // Knex lends no connection that has this mark. It logs the text when it comes across one.
   const markDead = (connection: Connection) =>
     Object.assign(connection, { __knex__disposed: "the health check found the database silent" });
-  const pool: SqlPool<Connection> = {
+  const pool: OrmPool = {
     // Not `acquireConnection` while there is a pool, since it logs a stack for each failure.
     borrow: () => client.pool?.acquire().promise ?? client.acquireConnection(),
     giveBack: (connection) => guarded(() => client.releaseConnection(connection)),
@@ -124,7 +134,7 @@ function poolOfSequelize(manager: Sequelize["connectionManager"]): SqlPool<Conne
   const primary = () => manager.pool?.write ?? manager.pool;
   const connectionsOf = (pool?: SequelizePool) => connectionsIn(pool?._inUseObjects, pool?._availableObjects);
   const discard = (connection: Connection) => guarded(() => primary()?.destroy(connection));
-  const pool: SqlPool<Connection> = {
+  const pool: OrmPool = {
     // With two calls waiting, each failed connect makes it open another, until the pool is full of them.
     maxOut: 1,
     borrow: () =>
@@ -164,13 +174,15 @@ function dataSourceCheck(source: DataSource, checkOfDriver: (pool: object) => Ch
  * `countWaiters` gives undefined where the pool's private fields are missing, and then no connect is given up.
  */
 function withBoundedConnects(
-  pool: SqlPool<Connection>,
+  pool: OrmPool,
   holder: object,
   key: string,
   { countWaiters, opened }: { countWaiters: () => number | undefined; opened: () => Connection[] },
 ): SqlPool<Connection> {
   let waitingChecks = 0;
+  let onNew = (_opening: Connection) => {};
   const bound = (opening: Connection) => {
+    onNew(opening);
     const giveUp = () => opened().includes(opening) || giveUpConnect(opening);
     const isForChecks = waitingChecks > 0 && (countWaiters() ?? Infinity) <= waitingChecks;
     if (isForChecks) setTimeout(giveUp, OVERDUE_MS).unref();
@@ -187,6 +199,9 @@ function withBoundedConnects(
   }
   return {
     ...pool,
+    onNew(listener) {
+      onNew = listener;
+    },
     borrow(onOpen) {
       waitingChecks++;
       return pool.borrow(onOpen).finally(() => waitingChecks--);

@@ -17,7 +17,7 @@ interface PgPool {
 
 /** pg has no public way to give up a connect, or to close an idle connection. */
 interface PoolInternals {
-  on?(event: "error", listener: () => void): unknown;
+  on?(event: "error" | "connect", listener: (client: PgClient) => void): unknown;
   newClient?(waiter: object): unknown;
   _remove?(client: PgClient): void;
   _clients?: PgClient[];
@@ -87,6 +87,7 @@ function prepare(pool: PgPool & PoolInternals): SqlPool<PgClient> {
     },
     discard: (client) => client.release(true),
     discardIdle: (client) => pool._remove?.(client),
+    onNew: (listener) => pool.on?.("connect", listener),
     all: () => pool._clients ?? [],
     idle: () => pool._idle?.map(({ client }) => client) ?? [],
   };

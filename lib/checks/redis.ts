@@ -4,12 +4,15 @@ import { describeError, guarded, toError } from "../support/errors.js";
 import { boolean, hasMethods, optional, rule, shape } from "../support/options.js";
 import { sharedOn } from "../support/process.js";
 import { isRedisCluster, type RedisCluster, redisClusterCheck } from "./redis-cluster.js";
-import { limitRoundTrips } from "./restraint.js";
+import { limitRoundTrips, MAX_OUT } from "./restraint.js";
+
+const FIRST_RECONNECT_PAUSE_MS = 1000;
+const MAX_RECONNECT_PAUSE_MS = 300_000;
 
 /** Options of `redisCheck()`. */
 export interface RedisCheckOptions {
-  /** Fail on a replica too, and have the client connect anew. Default false. */
-  writable?: boolean;
+  /** Also fail on a full server, and on a replica, where it has the client connect anew. Default false. */
+  writable?: boolean | undefined;
 }
 
 interface RedisClient {
@@ -18,11 +21,11 @@ interface RedisClient {
   off(event: "ready", listener: () => void): unknown;
 }
 
-/** `status` and `disconnect` are those of ioredis, and `sendCommand` is that of redis. */
+/** `call` and `disconnect` are those of ioredis, and `sendCommand` is that of redis. */
 interface EitherClient extends RedisClient {
-  readonly status?: string;
   on(event: "ready" | symbol, listener: (error: unknown) => void): unknown;
-  del(key: string): Promise<unknown>;
+  listenerCount(event: "error"): number;
+  call?(...words: string[]): Promise<unknown>;
   disconnect(reconnects: boolean): void;
   sendCommand(words: string[]): Promise<unknown>;
 }
@@ -36,7 +39,7 @@ const optionsRule = shape({ writable: optional(boolean, false) });
 
 /**
  * Sends PING through the application's client, of ioredis or redis, or asks a cluster for its state.
- * A command cannot be taken back, so while two are unanswered it sends no more.
+ * A command cannot be taken back, so it never has more than two unanswered.
  *
  * @example
  * redisCheck(new Redis(url), { writable: true });
@@ -51,6 +54,9 @@ export function redisCheck(given: RedisClient | RedisCluster, options?: RedisChe
   }
   const client = clientRule(given, "redisCheck client");
   const connection = sharedOn(client, "last-error", () => followErrors(client));
+  const requireWritable = writableTest(client);
+  // In redis each write restarts `socketTimeout`, so a second PING would put off the end of a silent connection.
+  const maxOut = client.call ? MAX_OUT : 1;
   const roundTrip = limitRoundTrips(async (signal) => {
     let onReady = () => {};
     // A client can be set to drop its unanswered commands when it reconnects, and those never settle.
@@ -59,14 +65,14 @@ export function redisCheck(given: RedisClient | RedisCluster, options?: RedisChe
     });
     client.on("ready", onReady);
     try {
-      const reply = await Promise.race([client.ping(), dropped]);
+      const reply = await Promise.race([unlessForbidden(client.ping(), () => "NOPERM"), dropped]);
       if (reply === undefined)
         throw new Error("ping() gave no reply; pass a client whose commands return promises");
-      if (writable && !signal.aborted) await Promise.race([requireWritable(client), dropped]);
+      if (writable && !signal.aborted) await Promise.race([requireWritable(), dropped]);
     } finally {
       client.off("ready", onReady);
     }
-  });
+  }, maxOut);
   return (context) =>
     roundTrip(context).catch((cause: unknown) => {
       const { lastError } = connection;
@@ -84,14 +90,43 @@ function followErrors(client: EitherClient): { lastError?: unknown } {
   return connection;
 }
 
-/** Deleting a key that does not exist changes nothing, and only a replica refuses it. */
-async function requireWritable(client: EitherClient): Promise<void> {
-  try {
-    await client.del("kube-healthz:no-such-key");
-  } catch (error) {
-    // After a failover, the server's name leads to the new primary.
-    const connectAnew = () => (client.status ? client.disconnect(true) : client.sendCommand(["QUIT"]));
-    if (toError(error).message.startsWith("READONLY")) void guarded(connectAnew);
-    throw error;
-  }
+/** Only a live server says NOPERM, so that is an answer too. */
+function unlessForbidden(command: Promise<unknown>, instead: () => unknown): Promise<unknown> {
+  return Promise.resolve(command).catch((error: unknown) =>
+    toError(error).message.startsWith("NOPERM") ? instead() : Promise.reject(error),
+  );
+}
+
+/** Gives a function that rejects unless the server takes writes. */
+function writableTest(client: EitherClient): () => Promise<void> {
+  const send = (...words: string[]) => client.call?.(...words) ?? client.sendCommand(words);
+  const goByRole = async () => {
+    // No ACL can forbid HELLO, whose reply is a list or a map. A server that lacks it tells us nothing.
+    const hello = await send("HELLO").catch(() => []);
+    if (Object.values(hello as object).includes("replica"))
+      throw new Error("READONLY the server is a replica");
+  };
+
+  let pauseMs = 0;
+  let reconnectAt = 0;
+  // After a failover, the server's name leads to the new primary. But a reconnect fails the reads in flight.
+  const reconnectIfDue = () => {
+    if (performance.now() < reconnectAt) return undefined;
+    pauseMs = Math.min(pauseMs * 2 || FIRST_RECONNECT_PAUSE_MS, MAX_RECONNECT_PAUSE_MS);
+    reconnectAt = performance.now() + pauseMs;
+    if (client.call) return client.disconnect(true);
+    // redis emits an error when its connection ends, and with no listener that would end the process.
+    return client.listenerCount("error") > 0 && send("QUIT");
+  };
+
+  return async () => {
+    try {
+      // XX sets only a key that exists, so this changes nothing. A replica refuses it, and so does a full server.
+      await unlessForbidden(send("SET", "kube-healthz:no-such-key", "", "XX"), goByRole);
+      pauseMs = reconnectAt = 0;
+    } catch (error) {
+      if (toError(error).message.startsWith("READONLY")) void guarded(reconnectIfDue);
+      throw error;
+    }
+  };
 }

@@ -2,19 +2,24 @@
 import type { Checker } from "../index.js";
 import { settlesWithin, unlessAborted } from "../support/deadline.js";
 import { VERDICT } from "../support/marks.js";
+import { sharedOn } from "../support/process.js";
 import { limitRoundTrips } from "./restraint.js";
 
 // A server that is only slow gets this long after the deadline. If it lost its connections, it would get slower still.
 const LATE_ANSWER_MS = 2000;
 
 interface Socket {
-  readonly bytesRead: number;
   destroy(error?: Error): void;
 }
 
-/** A client of pg, or a connection of mysql2's callback API. */
+interface Emitter {
+  on(event: string, listener: () => void): unknown;
+}
+
+/** A client of pg, of pg-native or of Neon, or a connection of the callback API of mysql2 or mysql. */
 export interface Connection {
-  readonly connection?: { readonly stream?: Socket };
+  readonly connection?: Emitter & { readonly stream?: Socket };
+  readonly native?: Emitter;
   readonly stream?: Socket;
   query(text: string, done: (error?: unknown) => void): unknown;
 }
@@ -27,6 +32,8 @@ export interface SqlPool<Pooled extends Connection> {
   /** Takes a borrowed connection out of the pool for good. */
   discard(connection: Pooled): unknown;
   discardIdle(connection: Pooled): unknown;
+  /** Calls `listener` with each connection that the pool opens from now on, before its first query. */
+  onNew(listener: (connection: Connection) => void): unknown;
   all(): Pooled[];
   idle(): Pooled[];
   /** How many calls may be out at once, if the pool cannot bear the usual two. */
@@ -40,42 +47,37 @@ export function giveUpConnect(opening: Connection | undefined): void {
 }
 
 /**
- * Runs `select 1`. A call that gets no turn is only degraded while the database answers the pool's other users.
- * If it failed, load would take pods out, and so load the rest all the more.
+ * Runs `select 1`. A call that is not answered in time is only degraded if the database has completed any query on this
+ * pool since the previous call ended. If it failed, load would take pods out, and so load the rest all the more.
  */
 export function poolCheck<Pooled extends Connection>(pool: SqlPool<Pooled>): Checker {
-  const answers = new Answers(pool);
-  const borrowed = new Set<Pooled>();
-  let isFirstCall = true;
+  const completed = sharedOn(pool, "completed-queries", () => countCompletedQueries(pool));
+  let countAtLastEnd: number | undefined;
   const roundTrip = limitRoundTrips(async (signal, whenOverdue, call: { hadConnection: boolean }) => {
     const connection = await pool.borrow((opening) => whenOverdue(() => giveUpConnect(opening)));
     call.hadConnection = true;
     whenOverdue(() => {});
     // It came too late for this call, but nothing is wrong with it.
     if (signal.aborted) return pool.giveBack(connection);
-    borrowed.add(connection);
-    return selectOne(pool, connection, signal).finally(() => borrowed.delete(connection));
+    return selectOne(pool, connection, signal);
   }, pool.maxOut);
-  const isInUseByOthers = () => pool.all().length > pool.idle().length + borrowed.size;
 
   return async (context) => {
     const call = { hadConnection: false };
-    answers.watchNewSockets();
+    const countAtStart = completed.count;
     try {
       await roundTrip(context, call);
       return undefined;
     } catch (error) {
-      // The queue may be the pool's own, or that of a PgBouncer behind it.
-      const gotNoTurn = context.signal.aborted || !call.hadConnection;
-      // A first call that a full queue has refused has had no time to hear anything.
-      const isAnswering =
-        answers.haveCome() || (isFirstCall && !context.signal.aborted && answers.haveEverCome());
-      if (!gotNoTurn || !isInUseByOthers() || !isAnswering) throw error;
-      const reason = new Error("the check got no turn in time, but the database is answering other queries");
+      const isLate = context.signal.aborted;
+      const wasTurnedAway = !call.hadConnection && pool.all().length > pool.idle().length;
+      // A first call goes by what completed while it waited, unless a full queue gave it no time to wait.
+      const countBefore = countAtLastEnd ?? (isLate ? countAtStart : 0);
+      if (!(isLate || wasTurnedAway) || completed.count === countBefore) throw error;
+      const reason = new Error("the check got no answer in time, but the database is completing queries");
       return { [VERDICT]: true, status: "warn", error: reason };
     } finally {
-      isFirstCall = false;
-      answers.startAgain();
+      countAtLastEnd = completed.count;
     }
   };
 }
@@ -107,37 +109,26 @@ async function selectOne<Pooled extends Connection>(
   pool.giveBack(connection);
 }
 
-/**
- * Knows whether the database has answered anyone since the previous call, by the bytes that the pool's sockets have
- * read. A socket counts only once it has had its greeting, since a PgBouncer greets while its database is silent.
- */
-class Answers {
-  readonly #pool: Pick<SqlPool<Connection>, "all">;
-  #bytesSeen = new WeakMap<Socket, number>();
-
-  constructor(pool: Pick<SqlPool<Connection>, "all">) {
-    this.#pool = pool;
-  }
-
-  haveCome(): boolean {
-    return this.#sockets().some((socket) => socket.bytesRead > (this.#bytesSeen.get(socket) ?? Infinity));
-  }
-
-  haveEverCome(): boolean {
-    return this.#sockets().some(({ bytesRead }) => bytesRead > 0);
-  }
-
-  watchNewSockets(): void {
-    for (const socket of this.#sockets())
-      if (socket.bytesRead > 0 && !this.#bytesSeen.has(socket)) this.#bytesSeen.set(socket, socket.bytesRead);
-  }
-
-  startAgain(): void {
-    this.#bytesSeen = new WeakMap();
-    this.watchNewSockets();
-  }
-
-  #sockets(): Socket[] {
-    return this.#pool.all().flatMap((connection) => socketOf(connection) ?? []);
-  }
+/** Bytes would not tell: a LISTEN's notifications and a PgBouncer's greetings also arrive while no query is answered. */
+function countCompletedQueries(pool: SqlPool<Connection>): { count: number } {
+  const completed = { count: 0 };
+  const addOne = () => completed.count++;
+  const watch = (pooled: Connection) => {
+    if (pooled.connection) return pooled.connection.on("commandComplete", addOne);
+    if (pooled.native) return pooled.native.on("result", addOne);
+    // A MySQL connection has no such event, but each of its commands has.
+    for (const name of ["query", "execute"].filter((method) => method in pooled)) {
+      const apply = (send: () => Partial<Emitter> | undefined, self: unknown, args: []) => {
+        const command = send.apply(self, args);
+        command?.on?.("end", addOne);
+        return command;
+      };
+      Reflect.set(pooled, name, new Proxy(Reflect.get(pooled, name), { apply }));
+    }
+    return undefined;
+  };
+  for (const pooled of pool.all()) watch(pooled);
+  // A connection that is opening just now may be watched twice, which changes no verdict.
+  pool.onNew(watch);
+  return completed;
 }

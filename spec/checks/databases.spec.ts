@@ -76,6 +76,10 @@ test.each([
   }
 });
 
+test("a Knex for CockroachDB is taken", () => {
+  expect(postgresCheck(Knex({ client: "cockroachdb" }))).toBeTypeOf("function");
+});
+
 test("a DataSource fails until it is initialised", async () => {
   expect(await outcome(postgresCheck(new DataSource({ type: "postgres" })))).toMatch(/not initialized/);
 });

@@ -7,7 +7,7 @@ import { mongoCheck, mysqlCheck, postgresCheck, redisCheck } from "kube-healthz/
 import mysql from "mysql2/promise";
 import pg from "pg";
 import { describe, expect, test } from "vitest";
-import { useApps } from "../support/apps.js";
+import { generatePrismaClient, useApps } from "../support/apps.js";
 import { outcome } from "../support/checks.js";
 import { database } from "../support/databases.js";
 import { recipe } from "../support/docs.js";
@@ -136,15 +136,7 @@ describe.concurrent("SQL", () => {
   const MAPPERS = [
     {
       name: "Prisma",
-      prepare: () =>
-        apps.run(
-          "prisma",
-          { PRISMA_SCHEMA_ENGINE_BINARY: "/bin/true" },
-          "prisma",
-          "generate",
-          "--schema",
-          "schema.prisma",
-        ),
+      prepare: () => generatePrismaClient(apps),
       imports: 'import client from "@prisma/client"; const { PrismaClient } = client;',
       queries: "db.$executeRaw`select pg_sleep(0.5)`.then(() => db.$queryRaw`select 1 as one`)",
     },
@@ -167,7 +159,7 @@ describe.concurrent("SQL", () => {
   test.for(MAPPERS)(
     "the recipe for $name follows the database, and ends after the last query",
     async ({ name, prepare, imports, queries }, context) => {
-      prepare();
+      await prepare();
       const db = await (await database(initPostgres, context)).start();
       const code = `import { createServer } from "node:http";
       ${imports}
@@ -420,7 +412,66 @@ describe.concurrent("Redis", () => {
     await queue.close();
   });
 
-  test.for(["ioredis5", "ioredis", "redis4", "redis"])(
+  const REDIS_DRIVERS = ["ioredis5", "ioredis", "redis4", "redis"];
+
+  /** `cli` runs a command on the server. The client has no listener for errors until the test ends. */
+  async function connected(driver, context, rights = "~* +@all") {
+    const { port } = await (await database(() => startRedis, context)).start();
+    const cli = (words) =>
+      execFileSync("redis-cli", ["-p", `${port}`, ...words.split(" ")], { encoding: "utf8" });
+    cli(`acl setuser app on >hunter2 ${rights}`);
+    const url = `redis://app:hunter2@127.0.0.1:${port}`;
+    const client = driver.startsWith("io")
+      ? new (load(driver).Redis)(url)
+      : await load(driver).createClient({ url }).connect();
+    context.onTestFinished(
+      () => void (client.destroy ?? client.disconnect).call(client.on("error", () => {})),
+    );
+    const connections = () => Number(/total_connections_received:(\d+)/.exec(cli("info stats"))[1]);
+    return { client, cli, connections, writable: redisCheck(client, { writable: true }) };
+  }
+
+  test.for(REDIS_DRIVERS)(
+    "%s passes with few rights, and writable then goes by the role",
+    async (driver, context) => {
+      const { client, cli, writable } = await connected(driver, context, "~app:* +@all -ping -role");
+      expect([await outcome(redisCheck(client)), await outcome(writable)]).toEqual(["pass", "pass"]);
+      cli(`replicaof 127.0.0.1 ${await freePort()}`);
+      expect(await outcome(writable)).toMatch(/^READONLY/);
+    },
+  );
+
+  test.for(REDIS_DRIVERS)(
+    "with writable, %s fails on a full server, and stores nothing",
+    async (driver, context) => {
+      const { client, cli, writable } = await connected(driver, context);
+      expect([await outcome(writable), cli("dbsize")]).toEqual(["pass", "0\n"]);
+      cli("config set maxmemory 1");
+      expect([await outcome(redisCheck(client)), await outcome(writable)]).toEqual([
+        "pass",
+        expect.stringMatching(/^OOM/),
+      ]);
+    },
+  );
+
+  test.for([
+    ["ioredis", true, 4],
+    ["redis", true, 4],
+    ["redis", false, 0],
+  ])(
+    "on a replica, %s, with a listener for errors: %s, reconnects %i times at most in 10 s",
+    async ([driver, listens, most], context) => {
+      const { client, cli, connections, writable } = await connected(driver, context);
+      if (listens) client.on("error", () => {});
+      cli(`replicaof 127.0.0.1 ${await freePort()}`);
+      const before = connections();
+      await keepProbing([writable], 10_000);
+      // The count itself takes one connection.
+      expect(connections() - before - 1).toBeLessThanOrEqual(most);
+    },
+  );
+
+  test.for(REDIS_DRIVERS)(
     "with writable, %s fails on a primary that was demoted, and finds the new one",
     async (driver, context) => {
       const [old, next] = await Promise.all(

@@ -1,4 +1,8 @@
 // Every kind of SQL pool, with its default settings: busy, leaked, after a failover, and behind PgBouncer.
+import { once } from "node:events";
+import net from "node:net";
+import { dirname } from "node:path";
+import { pipeline } from "node:stream";
 import Knex from "knex";
 import { Handler } from "kube-healthz";
 import { mysqlCheck, postgresCheck } from "kube-healthz/checks";
@@ -6,13 +10,26 @@ import mysql from "mysql2/promise";
 import pg from "pg";
 import { Sequelize } from "sequelize";
 import { DataSource } from "typeorm";
-import { describe, expect, test } from "vitest";
-import { database, MARIADB, POSTGRESQL } from "../support/databases.js";
+import { beforeAll, describe, expect, test } from "vitest";
+import { createWebSocketStream, WebSocket, WebSocketServer } from "ws";
+import { useApps } from "../support/apps.js";
+import { runIn } from "../support/consumer.js";
+import { database, MARIADB, POSTGRESQL, urlOf } from "../support/databases.js";
 import { recipe } from "../support/docs.js";
 import { freePort, fromRoot, sleep, statusOf, times, until } from "../support/index.js";
 import { launch } from "../support/processes.js";
 import { signalFamily, startPgBouncer } from "../support/real-servers.js";
 import { repeatCalls, startLoad } from "../support/rollout.js";
+
+// TypeORM takes pg-native and mysql by itself if they are there, so they are not in the repository's own install.
+const apps = useApps(
+  ..."pg@8 pg-native@3 mysql@2 typeorm@0.3 @neondatabase/serverless@1 @sequelize/core@alpha @sequelize/postgres@alpha".split(
+    " ",
+  ),
+);
+beforeAll(() =>
+  runIn(apps.path(), "npm", "rebuild", "libpq", `--nodedir=${dirname(dirname(process.execPath))}`),
+);
 
 const quiet = { warn() {} };
 
@@ -38,9 +55,9 @@ const LIBRARIES = {
     const subject = new Sequelize(url, { logging: false, pool: { max }, ...more });
     return { subject, query: (text) => subject.query(text), leak: () => subject.transaction() };
   },
-  async TypeORM(url, poolSize, more = { url }) {
+  async TypeORM(url, poolSize, more = { url }, Source = DataSource) {
     const type = url.startsWith("postgres") ? "postgres" : "mariadb";
-    const subject = await new DataSource({ type, poolSize, ...more }).initialize();
+    const subject = await new Source({ type, poolSize, ...more }).initialize();
     return {
       subject,
       query: (text) => subject.query(text),
@@ -49,12 +66,46 @@ const LIBRARIES = {
   },
 };
 
+/** Neon's driver speaks PostgreSQL inside a WebSocket. */
+async function neonPool(url, max) {
+  const { Pool, neonConfig } = apps.require("@neondatabase/serverless");
+  const proxy = new WebSocketServer({ host: "127.0.0.1", port: 0 }).on("connection", (socket) => {
+    const [front, back] = [createWebSocketStream(socket), net.connect(new URL(url).port, "127.0.0.1")];
+    pipeline(front, back, front, () => {});
+  });
+  await once(proxy, "listening");
+  const wsProxy = () => `127.0.0.1:${proxy.address().port}`;
+  Object.assign(neonConfig, {
+    webSocketConstructor: WebSocket,
+    wsProxy,
+    useSecureWebSocket: false,
+    pipelineConnect: false,
+  });
+  return new Pool({ connectionString: url, max });
+}
+
+const ofPgPool = (pool) => ({
+  subject: pool.on("connect", (client) => client.on("error", () => {})),
+  query: (text) => pool.query(text),
+  leak: () => pool.connect(),
+});
+
+const OTHER_DRIVERS = {
+  "pg-native": (connectionString, max) =>
+    ofPgPool(new (apps.require("pg").native.Pool)({ connectionString, max })),
+  Neon: async (url, max) => ofPgPool(await neonPool(url, max)),
+  "TypeORM 0.3": (url, max) => LIBRARIES.TypeORM(url, max, { url }, apps.require("typeorm").DataSource),
+};
+const ON_OTHER_DRIVERS = [
+  { library: "pg-native", ...POSTGRESQL },
+  { library: "TypeORM 0.3", ...POSTGRESQL },
+  { library: "TypeORM 0.3", ...MARIADB },
+];
+
 const ALL = Object.keys(LIBRARIES).flatMap((library) =>
   [POSTGRESQL, MARIADB].map((kind) => ({ library, ...kind })),
 );
 const ORMS = ALL.filter(({ library }) => library !== "a bare pool");
-
-const urlOf = ({ url }, port) => url.replace("ADDRESS", `127.0.0.1:${port}`);
 
 /** `probe` resolves to the check's status. */
 function probing(row, subject) {
@@ -65,7 +116,11 @@ function probing(row, subject) {
 
 async function start(row, max, context) {
   const db = await (await database(row.init, context)).start();
-  const pool = await LIBRARIES[row.library](urlOf(row, db.relayPort), max, row.options);
+  const pool = await { ...LIBRARIES, ...OTHER_DRIVERS }[row.library](
+    urlOf(row, db.relayPort),
+    max,
+    row.options,
+  );
   return { db, ...pool, probe: probing(row, pool.subject) };
 }
 
@@ -89,6 +144,8 @@ const passes = (probe, withinMs) => until(async () => (await probe()) === "pass"
 describe.concurrent("a pool", () => {
   test.for([
     ...ALL,
+    ...ON_OTHER_DRIVERS,
+    { library: "Neon", ...POSTGRESQL },
     { library: "a bare pool", ...POSTGRESQL, options: { connectionTimeoutMillis: 400 } },
     { library: "a bare pool", ...MARIADB, options: { queueLimit: 5 } },
   ])(
@@ -105,10 +162,23 @@ describe.concurrent("a pool", () => {
     },
   );
 
-  test.for(ALL)("$library on $server fails with all its connections leaked", async (row, context) => {
-    const { leak, probe } = await start(row, 2, context);
-    await Promise.all(times(2, leak));
-    expect(await probeEvery(0, 2, probe)).toEqual(["fail", "fail"]);
+  test.for([...ALL, ...ON_OTHER_DRIVERS])(
+    "$library on $server fails with all its connections leaked",
+    async (row, context) => {
+      const { leak, probe } = await start(row, 2, context);
+      await Promise.all(times(2, leak));
+      expect(await probeEvery(0, 2, probe)).toEqual(["fail", "fail"]);
+    },
+  );
+
+  test("pg fails when it has leaked, although one connection hears notifications", async (context) => {
+    const { db, leak, probe } = await start({ library: "a bare pool", ...POSTGRESQL }, 2, context);
+    const [listener] = await Promise.all(times(2, leak));
+    await listener.query("listen news");
+    const other = LIBRARIES["a bare pool"](urlOf(POSTGRESQL, db.port), 1);
+    other.subject.on("error", () => {});
+    await underLoad(other.query, "notify news; select pg_sleep(0.02)", 1, context);
+    expect(await probeEvery(0, 3, probe)).toEqual(["fail", "fail", "fail"]);
   });
 
   test.for(ALL)("$library on $server is over a silent failover by the third probe", async (row, context) => {
@@ -146,6 +216,12 @@ describe.concurrent("a pool", () => {
 });
 
 describe.concurrent("an ORM", () => {
+  test("Sequelize 7 is refused by name", () => {
+    const { PostgresDialect: dialect } = apps.require("@sequelize/postgres");
+    const orm = new (apps.require("@sequelize/core").Sequelize)({ dialect });
+    expect(() => postgresCheck(orm)).toThrow("postgresCheck takes Sequelize 6, and not Sequelize 7");
+  });
+
   const without = (holder, key, ...fields) => {
     const real = holder[key];
     const get = (_target, name) =>
@@ -223,6 +299,21 @@ test("behind a small PgBouncer, a busy database is degraded and a frozen one fai
   expect([statuses.includes("warn"), statuses.includes("fail")]).toEqual([true, false]);
   signalFamily(db.running, "SIGSTOP");
   expect((await probeEvery(2000, 7, probe)).slice(1)).toEqual(times(6, () => "fail"));
+});
+
+test("a new pod, behind a PgBouncer that other pods keep busy, is degraded from its second probe", async (context) => {
+  const db = await (await database(POSTGRESQL.init, context)).start();
+  const port = await freePort();
+  const bouncer = await startPgBouncer(port, db.port, 2);
+  context.onTestFinished(() => bouncer.stop());
+  const [others, own] = times(2, () => LIBRARIES["a bare pool"](urlOf(POSTGRESQL, port), 50));
+  others.subject.on("error", () => {});
+  await underLoad(others.query, POSTGRESQL.slowQuery, 14, context);
+  expect((await probeEvery(3000, 4, probing(POSTGRESQL, own.subject))).slice(1)).toEqual([
+    "warn",
+    "warn",
+    "warn",
+  ]);
 });
 
 test("the recipe for PostgreSQL fails no request and no probe, though each waits over 2 s for the pool", async (context) => {
