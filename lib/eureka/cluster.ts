@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { agentRule, headersRule } from "../outbound/options.js";
 import { withDeadline } from "../support/deadline.js";
 import { describeError } from "../support/errors.js";
+import { maskPath } from "../support/mask.js";
 import { milliseconds, optional, type Rule } from "../support/options.js";
 import { askNode, type EurekaRequest, IS_EUREKA, type Transport } from "./request.js";
 import type { ServiceUrl } from "./service-urls.js";
@@ -48,7 +49,9 @@ export class Cluster {
       try {
         return await this.#ask(index, request, abort);
       } catch (error) {
-        failures.push(`${this.#nodes[index]?.label}: ${describeError(error)}`);
+        const { origin, pathname } = (this.#nodes[index] as ServiceUrl).url;
+        // A wrong path is the usual cause. It stands apart, since the log masks the whole path of a URL.
+        failures.push(`${origin} at ${maskPath(pathname)}: ${describeError(error)}`);
         // Unless another request has found a good node meanwhile.
         if (this.#current === index) this.#current = (index + 1) % this.#nodes.length;
       }

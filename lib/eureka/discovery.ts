@@ -9,7 +9,7 @@ import { detached } from "../support/process.js";
 import { sortByUtf8 } from "../support/text.js";
 import { Cluster, transportRules } from "./cluster.js";
 import { appRule, lineRule } from "./instance.js";
-import { listByApp, listByVip } from "./protocol.js";
+import { LIST_DELETED, listByApp, listByVip } from "./protocol.js";
 import type { EurekaRequest } from "./request.js";
 import { addressOf, Rotation } from "./rotation.js";
 import { serviceUrlsRule } from "./service-urls.js";
@@ -133,6 +133,8 @@ export class EurekaDiscovery {
 
   async #refresh(stopped: AbortSignal): Promise<void> {
     const answer = await this.#cluster.request(this.#request, stopped).catch(toError);
+    const mayHaveLostAll = Array.isArray(answer) && answer.length === 0 && this.#instances.length > 0;
+    const deleted = mayHaveLostAll ? await this.#cluster.request(LIST_DELETED, stopped).catch(() => []) : [];
     if (stopped.aborted) return;
     // Jitter, so that pods which started together do not keep asking together.
     const delayMs = this.#refreshMs * (0.9 + Math.random() / 5);
@@ -147,18 +149,22 @@ export class EurekaDiscovery {
       // It may be restarting, and then its next empty answer deserves the whole wait.
       this.#emptySince = undefined;
     } else {
-      this.#take(answer);
+      this.#take(answer, deleted);
     }
   }
 
-  #take(listed: readonly RegisteredInstance[]): void {
+  #take(listed: readonly RegisteredInstance[], deleted: readonly RegisteredInstance[]): void {
     const now = performance.now();
     this.#whyNone =
       listed.length > 0 ? `none of the ${listed.length} in the registry is UP` : "the registry lists none";
     this.#emptySince = listed.length > 0 ? undefined : (this.#emptySince ?? now);
-    if (this.#emptySince !== undefined && now - this.#emptySince < BELIEVE_EMPTY_AFTER_MS) return;
+    const mayHaveRestarted =
+      this.#emptySince !== undefined && now - this.#emptySince < BELIEVE_EMPTY_AFTER_MS;
+    const hasLeft = ({ app, instanceId }: RegisteredInstance) =>
+      deleted.some((each) => each.app === app && each.instanceId === instanceId);
+    const believed = mayHaveRestarted ? this.#instances.filter((instance) => !hasLeft(instance)) : listed;
 
-    const callable = listed.flatMap(
+    const callable = believed.flatMap(
       (instance) => (instance.status === "UP" && guarded(() => withUrl(instance))) || [],
     );
     // The server shuffles its list.

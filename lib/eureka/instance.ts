@@ -90,8 +90,10 @@ export function toDocument(
   const readiness = paths?.readiness[0] ?? "/healthz";
   // Spring Boot Admin looks for the index under /actuator unless the metadata says otherwise.
   const adminHint = actuator && actuator !== "/actuator" && { "management.context-path": actuator };
+  // The workers of a cluster share a port. With one id, the first to stop would unlist them all.
+  const { worker } = process.getBuiltinModule("node:cluster") as unknown as import("node:cluster").Cluster;
   return {
-    instanceId: given.instanceId ?? `${hostName}:${app}:${given.port}`,
+    instanceId: given.instanceId ?? `${hostName}:${app}:${given.port}${worker ? `:${worker.id}` : ""}`,
     app: app.toUpperCase(),
     hostName,
     ipAddr,

@@ -29,6 +29,7 @@ interface WireInstance extends Omit<RegisteredInstance, "instanceId" | "port" | 
   port?: WirePort;
   securePort?: WirePort;
   lastDirtyTimestamp?: string | number;
+  actionType?: string;
   overriddenStatus?: InstanceStatus;
   /** As older servers spell it. */
   overriddenstatus?: InstanceStatus;
@@ -81,6 +82,18 @@ export function listByVip(vipAddress: string): EurekaRequest<RegisteredInstance[
     parse,
   };
 }
+
+/** The instances that have left in the last few minutes. A registry that has just restarted knows of none. */
+export const LIST_DELETED: EurekaRequest<RegisteredInstance[]> = {
+  method: "GET",
+  path: "apps/delta",
+  parse: ({ body }) =>
+    parseInstances(() =>
+      asList<WireApplication>(JSON.parse(body).applications.application).map(({ instance }) => ({
+        instance: asList(instance).filter(({ actionType }) => actionType === "DELETED"),
+      })),
+    ),
+};
 
 /** Older servers send a lone item with no list around it. */
 function asList<T>(items: T | T[] | undefined): T[] {

@@ -13,7 +13,7 @@ export interface InstanceOptions {
   hostName?: string | undefined;
   /** Default: the machine's first IPv4 address beyond loopback. */
   ipAddr?: string | undefined;
-  /** Default `hostName:app:port`. */
+  /** Default `hostName:app:port`, and in a `node:cluster` worker `hostName:app:port:workerId`. */
   instanceId?: string | undefined;
   /** Default `app`. */
   vipAddress?: string | undefined;

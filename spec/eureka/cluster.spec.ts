@@ -17,7 +17,7 @@ test("takes a defaultZone as typed, with HTTPS and basic auth that is never logg
   expect(working.requests[0].headers.authorization).toBe(`Basic ${btoa("admin:hunter2,:")}`);
   working.close();
   const { err } = await until(() => client.lines.find(({ level }) => level === "warn"));
-  expect(err.message).toContain(`${new URL(broken.url).origin}/***/: HTTP status 401`);
+  expect(err.message).toContain(`${new URL(broken.url).origin} at /eureka/: HTTP status 401`);
   expect(JSON.stringify(client.lines)).not.toMatch(/hunter2|admin/);
 });
 
@@ -63,8 +63,9 @@ test("when no node answers, the error gives each one's reason", async () => {
   const [first, second] = [await fakeEureka(), await fakeEureka()];
   first.intercept = (_request, res) => res.writeHead(300).end();
   second.intercept = (_request, res) => res.writeHead(503).end();
-  await expect(eurekaClient([first.url, second.url]).instances("a")).rejects.toThrow(
-    `no Eureka node answered (${first.url}: HTTP status 300; ${second.url}: HTTP status 503)`,
+  const [one, other] = [first, second].map(({ url }) => new URL(url).origin);
+  await expect(eurekaClient([first.url, `${other}/k3yK3yk3y/eureka`]).instances("a")).rejects.toThrow(
+    `no Eureka node answered (${one} at /eureka/: HTTP status 300; ${other} at /***/eureka/: HTTP status 503)`,
   );
 });
 

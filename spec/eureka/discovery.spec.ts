@@ -80,7 +80,7 @@ test("keeps to its zone while that has an instance, and tells of each different 
   expect([picks(2), changed.mock.calls]).toMatchObject([["far", "far"], [[[{ instanceId: "far" }]]]]);
 });
 
-test("costs one request for each refresh, with jitter, whatever the traffic, and one more after a 404", async () => {
+test("costs one request for each refresh, with jitter, whatever the traffic, and two more after a 404", async () => {
   const fake = await fakeEureka();
   list(fake, "a");
   fakeTime();
@@ -94,7 +94,7 @@ test("costs one request for each refresh, with jitter, whatever the traffic, and
   expect(gaps.every((gap) => gap >= 9000 && gap <= 11_000) && new Set(gaps).size > 1).toBe(true);
   fake.instances.clear();
   await nextRefresh();
-  expect(fake.requests).toHaveLength(8);
+  expect(fake.requests).toHaveLength(9);
 });
 
 test("keeps its list through an outage, and believes an empty registry only after 90 s", async () => {
@@ -115,6 +115,16 @@ test("keeps its list through an outage, and believes an empty registry only afte
   expect(await countsAfter(4)).toEqual([1, 1, 1, 0]);
   expect(() => discovery.pick()).toThrow("no instance of billing to call: the registry lists none");
   expect(lines.map(({ msg }) => msg)).toEqual(["eureka discovery failed", "eureka discovery recovered"]);
+});
+
+test("when the registry lists none, it drops at once those that were deleted, and keeps the others", async () => {
+  const fake = await fakeEureka();
+  for (const id of ["a", "b"]) list(fake, id);
+  const { urls } = await discover(fake);
+  fake.deleted = [fake.instances.get("a"), { ...fake.instances.get("b"), app: "OTHER" }];
+  fake.instances.clear();
+  await until(() => urls().length < 2);
+  expect(urls()).toEqual(["http://b:8080"]);
 });
 
 test("with nothing to pick, the error and the checker name the cause", async () => {

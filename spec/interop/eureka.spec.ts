@@ -1,6 +1,7 @@
 import { createHealth } from "kube-healthz";
 import { EurekaDiscovery, EurekaHealthCheckHandler, replicaStatus } from "kube-healthz/eureka";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { programFile } from "../support/docs.js";
 import { eurekaClient, instance } from "../support/eureka-client.js";
 import { freePort, get, node, sleep, until } from "../support/index.js";
 import { buildSpring, startEureka } from "../support/spring.js";
@@ -160,13 +161,59 @@ describe("one node", () => {
     expect([await example.stop("SIGTERM"), await statusOn(url, id)]).toEqual([0, "absent"]);
   });
 
-  test("gets the instance back after its own restart", async () => {
+  async function discover(app) {
+    const discovery = new EurekaDiscovery({ serviceUrls: url, app, refreshMs: 100, logger: false });
+    onTestFinished(() => discovery.stop());
+    await discovery.start();
+    await eventually(() => discovery.instances().length > 0);
+    return discovery;
+  }
+
+  test("loses a service's last instance, and discovery drops it long before 90 s", async () => {
+    const client = eurekaClient(url, { instance: { ...instance, app: "lonely" } });
+    await client.start();
+    const discovery = await discover("lonely");
+    // Between two refreshes, so that discovery never sees the instance as DOWN.
+    discovery.stop();
+    await client.stop();
+    await eventually(async () => (await call(url, "apps/LONELY")).status === 404);
+    await discovery.start();
+    await until(() => discovery.instances().length === 0, 15_000);
+    expect(discovery.checker()).toThrow("the registry lists none");
+  });
+
+  test("keeps the other workers of a node:cluster when one stops", async () => {
+    const program = node([
+      programFile(`import cluster from "node:cluster";
+        import { EurekaClient } from "kube-healthz/eureka";
+        if (cluster.isPrimary) {
+          const [first] = [cluster.fork(), cluster.fork()];
+          process.stdin.on("data", () => first.send("stop"));
+        } else {
+          const instance = { app: "forked", port: 8080, hostName: "web-1" };
+          const eureka = new EurekaClient({ serviceUrls: "${url}", instance, logger: false });
+          process.on("message", () => eureka.stop());
+          await eureka.start();
+        }`),
+    ]);
+    for (const worker of [1, 2]) await shows(url, `web-1:forked:8080:${worker}`, "UP");
+    program.child.stdin.write("stop");
+    await shows(url, "web-1:forked:8080:1", "absent");
+    expect(await statusOn(url, "web-1:forked:8080:2")).toBe("UP");
+  });
+
+  test("gets the instance back after its own restart, in which discovery drops nobody", async () => {
     const { client } = await register(url, "returns");
+    // With its next heartbeat far off, the restarted registry does not know this one.
+    await eurekaClient(url, { instance: { ...instance, app: "slow" }, heartbeatMs: 600_000 }).start();
+    const discovery = await discover("slow");
     await shows(url, "returns", "UP");
     await server.stop();
     server = await startEureka(url);
     await shows(url, "returns", "UP");
     expect(client.lines.filter(({ level }) => level === "warn")).toHaveLength(1);
+    await sleep(2000);
+    expect([(await call(url, "apps/SLOW")).status, discovery.instances().length]).toEqual([404, 1]);
   });
 });
 

@@ -5,7 +5,7 @@ import { serve, tls } from "./index.js";
 
 /** Enough of a registry to test the client without Java. A function in `intercept` answers first if it returns true. */
 export async function fakeEureka({ secure = false } = {}) {
-  const fake = { requests: [], instances: new Map(), intercept: undefined };
+  const fake = { requests: [], instances: new Map(), deleted: [], intercept: undefined };
 
   const listed = (matches) => [...fake.instances.values()].filter(matches);
   const register = (body) => {
@@ -24,6 +24,10 @@ export async function fakeEureka({ secure = false } = {}) {
       );
     }
     if (!url.pathname.startsWith("/eureka/apps/")) return res.writeHead(404).end();
+    if (name === "delta") {
+      const instance = fake.deleted.map((each) => ({ ...each, actionType: "DELETED" }));
+      return res.end(JSON.stringify({ applications: { application: [{ instance }] } }));
+    }
     if (method === "POST") {
       register(body);
       return res.writeHead(204).end();
