@@ -44,7 +44,8 @@ const formats = {
 };
 for (const [format, settings] of Object.entries(formats)) {
   const options = { ...common, ...settings, format, outbase: "lib", outdir: `dist/${format}` };
-  buildSync({ ...options, entryPoints });
+  buildSync({ ...options, entryPoints, external: ["./clients.cjs"] });
+  cpSync("lib/prometheus/clients.cjs", `dist/${format}/prometheus/clients.cjs`);
   // The preloads use the main bundle, so that their handlers are of the same classes.
   const preloads = ["register", "drain", "preload"].map((name) => `lib/${name}.ts`);
   buildSync({ ...options, entryPoints: preloads, external: ["./index.js", "./preload.js"] });

@@ -1,19 +1,28 @@
-import { Counter, Gauge, Histogram, type Registry, type RegistryContentType, register } from "prom-client";
 import type { Handler } from "../index.js";
 import { isPlainObject, oneOrMany, optional, shape, withMethods } from "../support/options.js";
+import { type Client, clients } from "./clients.cjs";
+
+/** A Registry of `@prometheus-io/client` or of `prom-client`. */
+interface Registry {
+  registerMetric(metric: never): unknown;
+  getSingleMetric(name: string): unknown;
+}
 
 /** Options of `registerMetrics()`. */
 export interface MetricsOptions {
-  /** Default: prom-client's global registry. */
-  registry?: Registry<RegistryContentType>;
+  /** Default: the global registry of each client that is installed. */
+  registry?: Registry | undefined;
 }
 
 const STATE = "kubernetes_healthcheck";
 const STATUSES = ["success", "error"] as const;
 
 const handlerRule = withMethods<Handler>("a Handler, such as health.readiness", "snapshot", "names", "on");
-const registryRule = withMethods<Registry>("a prom-client Registry", "registerMetric");
-const optionsRule = shape({ registry: optional(registryRule, register) });
+const registryRule = withMethods<Registry>(
+  "a Registry of @prometheus-io/client or prom-client",
+  "registerMetric",
+);
+const optionsRule = shape({ registry: optional(registryRule) });
 
 /**
  * Publishes the checks of a `createHealth()` result, or of some Handlers, as the series that
@@ -28,12 +37,20 @@ export function registerMetrics(
 ): void {
   const { registry } = optionsRule(options, "registerMetrics options");
   const handlers = handlersOf(source);
-  if (registry.getSingleMetric(STATE)) {
+  const ownClient = clients.find(({ Registry }) => registry instanceof Registry) ?? clients[0];
+  if (!ownClient)
+    throw new Error("registerMetrics needs @prometheus-io/client or prom-client; install one of them");
+  const targets = registry ? [{ ...ownClient, register: registry }] : clients;
+  if (targets.some(({ register }) => register.getSingleMetric(STATE))) {
     throw new Error(
       `the registry already has ${STATE}; pass all the Handlers to one call of registerMetrics`,
     );
   }
-  const registers = [registry];
+  for (const target of targets) publish(handlers, target);
+}
+
+function publish(handlers: readonly Handler[], { Counter, Gauge, Histogram, register }: Client): void {
+  const registers = [register];
 
   new Gauge({
     name: STATE,

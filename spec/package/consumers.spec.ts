@@ -5,7 +5,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { createProject, pack, REPOSITORY, runIn } from "../support/consumer.js";
 import { readPage, recipe } from "../support/docs.js";
 import { expectReadmeToHold } from "../support/readme.js";
-import { scratchFolder } from "../support/real-servers.js";
+import { CACHE, scratchFolder } from "../support/real-servers.js";
 
 const folder = scratchFolder();
 const project = (name, packages, files) => createProject(join(folder.path, name), packages, files);
@@ -124,14 +124,41 @@ test("ESM, CommonJS and the command work with no optional peer", () => {
     ),
   ).toEqual([]);
 
-  for (const [entry, peer] of Object.entries({ grpc: "grpc-health-check", prometheus: "prom-client" })) {
-    for (const load of ["import", "require"]) {
-      expect(() => exec(process.execPath, "-e", `${load}("kube-healthz/${entry}")`)).toThrow(
-        new RegExp(`Cannot find (package|module) '${peer}'`),
-      );
-    }
+  for (const load of ["import", "require"]) {
+    expect(() => exec(process.execPath, "-e", `${load}("kube-healthz/grpc")`)).toThrow(
+      /Cannot find (package|module) 'grpc-health-check'/,
+    );
   }
+  expect(() =>
+    exec(process.execPath, "-e", 'require("kube-healthz/prometheus").registerMetrics([])'),
+  ).toThrow("needs @prometheus-io/client or prom-client");
 });
+
+test.each([[["prom-client"]], [["@prometheus-io/client"]], [["prom-client", "@prometheus-io/client"]]])(
+  "with %j, the series reach each global registry and one that is given, also in a bundle",
+  (clients) => {
+    const source = (load) => `(async () => {
+      const { Handler, ping } = ${load}("kube-healthz");
+      const { registerMetrics } = ${load}("kube-healthz/prometheus");
+      const clients = [${clients.map((name) => `${load}("${name}")`).join()}];
+      const [handler, own] = [new Handler({ checks: { ping } }), clients.map(({ Registry }) => new Registry())];
+      for (const registry of [undefined, ...own]) registerMetrics(handler, { registry });
+      await handler.run();
+      for (const registry of [...clients.map(({ register }) => register), ...own]) console.log(await registry.metrics());
+    })();`;
+    const files = { "main.mjs": source("await import"), "main.cjs": source("require") };
+    const exec = project(`metrics-${clients.join().replace(/\W/g, "")}`, [tarball, ...clients], files);
+    const bundle = join(folder.path, "metrics-bundle.cjs");
+    exec(tool("esbuild"), "main.mjs", "--bundle", "--platform=node", `--outfile=${bundle}`);
+    for (const file of [...Object.keys(files), bundle]) {
+      // The new client needs Node 22.
+      const series = exec(join(CACHE, "node22/bin/node"), file).match(
+        /^kubernetes_\w+(check|total|count)\{.*\} 1$/gm,
+      );
+      expect(series, file).toHaveLength(3 * 2 * clients.length);
+    }
+  },
+);
 
 test("gRPC health works from ESM and CommonJS", () => {
   const source = (load) => `(async () => {

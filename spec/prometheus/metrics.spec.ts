@@ -88,7 +88,7 @@ test("refuses what would mix up series", () => {
   const twins = [new Handler({ logger: false }), new Handler({ logger: false })];
   expect(() => registerMetrics(twins)).toThrow(/two Handlers are named "healthz"/);
   expect(() => registerMetrics({})).toThrow(/must be a Handler/);
-  expect(() => registerMetrics(twins[0], { registry: {} })).toThrow(/must be a prom-client Registry/);
+  expect(() => registerMetrics(twins[0], { registry: {} })).toThrow(/must be a Registry of/);
 });
 
 test("over the workers of a cluster, the state is the worst and the calls add up", async () => {
