@@ -23,7 +23,7 @@ import { repeatCalls, startLoad } from "../support/rollout.js";
 
 // TypeORM takes pg-native and mysql by itself if they are there, so they are not in the repository's own install.
 const apps = useApps(
-  ..."pg@8 pg-native@3 mysql@2 typeorm@0.3 @neondatabase/serverless@1 @sequelize/core@alpha @sequelize/postgres@alpha".split(
+  ..."pg@8 pg-native@3 mysql@2 typeorm@0.3 @neondatabase/serverless@1 @sequelize/core@7.0.0-alpha.48 @sequelize/postgres@7.0.0-alpha.48".split(
     " ",
   ),
 );
