@@ -34,8 +34,6 @@ const formats = {
   esm: { define: { OWN_FILE: "import.meta.filename" } },
   cjs: {
     define: { OWN_FILE: "__filename" },
-    // Jest's CommonJS has no `import()`, so pino must be loaded with `require`.
-    supported: { "dynamic-import": false },
     // esbuild exports through getters, which `jest.spyOn` cannot replace.
     footer: {
       js: 'module.exports = Object.defineProperty({ ...module.exports }, "__esModule", { value: true });',

@@ -1,23 +1,25 @@
 import type { Role } from "./engine/check-set.js";
-import { checksRule } from "./engine/definition.js";
+import { checksRule, type Definition } from "./engine/definition.js";
 import { isBuiltIn, Readiness, refuseBuiltIn } from "./engine/readiness.js";
 import { AS_FLAG, type FlagSettings } from "./flag/types.js";
-import { endpointOf, Handler, sharedRules } from "./handler.js";
+import { Handler, type HandlerInternals, internalsOf, sharedRules } from "./handler.js";
 import type { Health, HealthOptions } from "./health-types.js";
+import { Endpoint } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
 import { nodeMiddleware } from "./serve/node-adapter.js";
-import { DEFAULT_PATHS, pathsInUse, pathsRule, routesFor } from "./serve/paths.js";
+import { DEFAULT_PATHS, type Group, pathsInUse, pathsRule, routesFor } from "./serve/paths.js";
 import { ProbeServers } from "./serve/probe-servers.js";
 import { HealthShutdown } from "./shutdown/health-shutdown.js";
 import { type Environment, readEnvironment, VARIABLES } from "./support/environment.js";
 import { describeError } from "./support/errors.js";
 import { Log } from "./support/log.js";
 import { preloadLogger } from "./support/loggers.js";
-import { optional, rule, shape } from "./support/options.js";
+import { hasMethods, optional, type Rule, rule, shape } from "./support/options.js";
 import { registrationsOf, sharedOn } from "./support/process.js";
 import { type TerminationLog, terminationLogAt } from "./support/termination-log.js";
 
 const GROUPS = ["liveness", "startup", "readiness"] as const;
+const NAMES = { liveness: "healthz", readiness: "readyz", startup: "startupz" };
 const NO_ENVIRONMENT: Environment = { paths: {}, unknownNames: [] };
 
 const NO_PATHS = { liveness: [], readiness: [], startup: [] };
@@ -27,10 +29,19 @@ const fileOrFalse = rule<string | false>(
   (value) => value === false || (typeof value === "string" && value !== ""),
 );
 
+const groupRule: Rule<Handler | Map<string, Definition>> = (value, label) => {
+  const internals = internalsOf(value);
+  if (internals?.hasJoined)
+    throw new TypeError(`${label}: this Handler already belongs to a createHealth; make another`);
+  if (!internals && hasMethods(value, "middleware", "fetchHandler"))
+    throw new TypeError(`${label} must be checks, or a Handler of this version of kube-healthz`);
+  return internals ? (value as Handler) : checksRule(value, label);
+};
+
 const optionsRule = shape({
-  liveness: checksRule,
-  readiness: checksRule,
-  startup: checksRule,
+  liveness: groupRule,
+  readiness: groupRule,
+  startup: groupRule,
   paths: pathsRule,
   terminationLog: optional(fileOrFalse),
   ...sharedRules,
@@ -49,10 +60,12 @@ export function createHealth(options?: HealthOptions): Health {
   const flag = (options as { [AS_FLAG]?: FlagSettings } | undefined)?.[AS_FLAG];
   const environment = flag?.readsEnvironment === false ? NO_ENVIRONMENT : readEnvironment();
   const paths = pathsInUse(given.paths, environment, flag?.onlyDrains ? NO_PATHS : DEFAULT_PATHS);
-  for (const name of given.readiness.keys()) refuseBuiltIn(name, "createHealth options.readiness");
+  for (const name of given.readiness instanceof Map ? given.readiness.keys() : given.readiness.names())
+    refuseBuiltIn(name, "createHealth options.readiness");
+  if (new Set(GROUPS.map((group) => given[group])).size < GROUPS.length)
+    throw new TypeError("createHealth options: one Handler is given for two groups; give each its own");
 
-  // `NODE_OPTIONS` also reaches npm and build steps, so the flag loads no logger until it has something to say.
-  const log = new Log(flag ? preloadLogger(flag) : given.logger, flag !== undefined);
+  const log = new Log(flag ? preloadLogger(flag) : given.logger);
   const terminationPath = given.terminationLog ?? (environment.isInPod ? "/dev/termination-log" : false);
   const terminationLog = terminationPath ? terminationLogAt(terminationPath) : undefined;
   const draining = new AbortController();
@@ -133,20 +146,28 @@ function handlersFor(
       const text = `${group} check ${JSON.stringify(check.name)} failed: ${describeError(error)}`;
       terminationLog()?.begin(check, text);
     };
-  const named = (name: string) =>
-    new Handler({ name, timeoutMs, failureStatus, exposeErrors, info, logger: log });
-  const handlers = { liveness: named("healthz"), readiness: named("readyz"), startup: named("startupz") };
-  const endpoints = {
-    liveness: endpointOf(handlers.liveness),
-    readiness: endpointOf(handlers.readiness),
-    startup: endpointOf(handlers.startup),
+  const join = (group: Group) => {
+    const checks = given[group];
+    const handler = checks instanceof Map ? new Handler({ exposeErrors }) : checks;
+    const own = (internalsOf(handler) as HandlerInternals).join({
+      name: NAMES[group],
+      timeoutMs,
+      failureStatus,
+      info,
+      log,
+    });
+    if (checks instanceof Map) for (const [name, definition] of checks) own.checks.add(name, definition);
+    // Our paths may be on a more public port than the Handler's own mounts, so here our `exposeErrors` holds.
+    return { handler, endpoint: new Endpoint(own.checks, { ...own.settings, exposeErrors }) };
   };
-  endpoints.liveness.checks.role = { onFailure: asCause("liveness") };
-  endpoints.startup.checks.role = { onFailure: asCause("start-up"), passesForGood: true };
-  const readiness = new Readiness(endpoints.readiness.checks, endpoints.startup.checks);
-  for (const group of GROUPS)
-    for (const [name, definition] of given[group]) endpoints[group].checks.add(name, definition);
-  return { handlers, endpoints, readiness };
+  const [liveness, readiness, startup] = [join("liveness"), join("readiness"), join("startup")];
+  liveness.endpoint.checks.takeRole({ onFailure: asCause("liveness") });
+  startup.endpoint.checks.takeRole({ onFailure: asCause("start-up"), passesForGood: true });
+  return {
+    handlers: { liveness: liveness.handler, readiness: readiness.handler, startup: startup.handler },
+    endpoints: { liveness: liveness.endpoint, readiness: readiness.endpoint, startup: startup.endpoint },
+    readiness: new Readiness(readiness.endpoint.checks, startup.endpoint.checks),
+  };
 }
 
 /** Warns once in a process of each variable that is probably misspelt. */

@@ -1,7 +1,7 @@
 import { CheckSet } from "./engine/check-set.js";
 import { checksRule, define } from "./engine/definition.js";
 import type { Check, HandlerEvents, Report } from "./engine/types.js";
-import { Endpoint, type ExposeErrors, isDeveloper } from "./serve/endpoint.js";
+import { Endpoint, type ExposeErrors, isDeveloper, mountsOfProcess } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
 import { mountedMiddleware, nodeMiddleware } from "./serve/node-adapter.js";
 import { pathRule, routeTo } from "./serve/routes.js";
@@ -18,40 +18,65 @@ import {
   shape,
   string,
 } from "./support/options.js";
+import { ownKey, sharedOn } from "./support/process.js";
 
 /**
- * The options that `createHealth` takes too.
+ * The options that `createHealth` takes too. They have no defaults here, since those of a Health stand in for a Handler's.
  * @internal
  */
 export const sharedRules = {
-  timeoutMs: optional(milliseconds(), 900),
+  timeoutMs: optional(milliseconds()),
   // The kubelet takes any status below 400 for a pass.
-  failureStatus: optional(integer(400, 599), 500),
+  failureStatus: optional(integer(400, 599)),
   exposeErrors: optional(
     rule<ExposeErrors>("true, false or a function", (value) =>
       ["boolean", "function"].includes(typeof value),
     ),
   ),
-  info: shape({
-    version: optional(string),
-    releaseId: optional(string),
-    serviceId: optional(string),
-    description: optional(string),
-  }),
+  info: optional(
+    shape({
+      version: optional(string),
+      releaseId: optional(string),
+      serviceId: optional(string),
+      description: optional(string),
+    }),
+  ),
   logger: loggerRule,
 };
 
-const optionsRule = shape({ checks: checksRule, name: optional(printableName, "healthz"), ...sharedRules });
+const optionsRule = shape({ checks: checksRule, name: optional(printableName), ...sharedRules });
 const mountRule = shape({ path: optional(pathRule, "") });
 const runRule = shape({ exclude: optional(listOf(string), []) });
 
-const endpoints = new WeakMap<Handler, Endpoint>();
+type Given = ReturnType<typeof optionsRule>;
+type Defaults = Partial<Pick<Given, "name" | "timeoutMs" | "failureStatus" | "info">> & { log?: Log };
+
+function settingsOf(given: Given, defaults: Defaults = {}) {
+  return {
+    name: given.name ?? defaults.name ?? "healthz",
+    timeoutMs: given.timeoutMs ?? defaults.timeoutMs ?? 900,
+    failureStatus: given.failureStatus ?? defaults.failureStatus ?? 500,
+    exposeErrors: given.exposeErrors ?? isDeveloper,
+    info: given.info ?? defaults.info ?? {},
+    log: (given.logger === undefined && defaults.log) || new Log(given.logger),
+  };
+}
+
+/** @internal */
+export interface HandlerInternals {
+  hasJoined: boolean;
+  /** For the watchdog, which answers alone in a stall. */
+  failureStatus(): number;
+  /** Makes it a group of a `createHealth`, whose options stand in for those that it was not given. */
+  join(defaults: Defaults): Endpoint;
+}
 
 /**
- * What stands behind a Handler, for `createHealth`, which serves three of them together.
+ * Undefined for anything but a Handler of this version, from the ESM or the CommonJS copy.
  * @internal
  */
-export const endpointOf = (handler: Handler) => endpoints.get(handler) as Endpoint;
+export const internalsOf = (handler: unknown): HandlerInternals | undefined =>
+  Object(handler)[ownKey("handler")];
 
 /**
  * One health endpoint, wire-compatible with controller-runtime's `pkg/healthz`.
@@ -63,14 +88,28 @@ export const endpointOf = (handler: Handler) => endpoints.get(handler) as Endpoi
 export class Handler {
   readonly #endpoint: Endpoint;
   readonly #checks: CheckSet;
+  readonly #internals: HandlerInternals;
 
   constructor(options?: HandlerOptions) {
     const given = optionsRule(options, "Handler options");
-    const { name, timeoutMs, failureStatus, exposeErrors = isDeveloper, info } = given;
-    this.#checks = new CheckSet({ name, timeoutMs, log: Log.of(given.logger) });
-    this.#endpoint = new Endpoint(this.#checks, { failureStatus, exposeErrors, info });
-    for (const [checkName, definition] of given.checks) this.#checks.add(checkName, definition);
-    endpoints.set(this, this.#endpoint);
+    const settings = settingsOf(given);
+    this.#checks = new CheckSet(settings);
+    this.#endpoint = new Endpoint(this.#checks, settings);
+    for (const [name, definition] of given.checks) this.#checks.add(name, definition);
+    // Or a check that is removed later would stay in memory.
+    given.checks.clear();
+
+    const join = (defaults: Defaults) => {
+      this.#internals.hasJoined = true;
+      this.#checks.settings = this.#endpoint.settings = settingsOf(given, defaults);
+      if (this.#endpoint.mounts) this.#endpoint.mounts.lone--;
+      return this.#endpoint;
+    };
+    this.#internals = sharedOn(this, "handler", () => ({
+      hasJoined: false,
+      join,
+      failureStatus: () => this.#endpoint.settings.failureStatus,
+    }));
   }
 
   /** The word in the last line of a reply, in logs and in metrics. */
@@ -79,14 +118,17 @@ export class Handler {
   }
 
   /** Without `path`, URLs are relative to the mount. With it, other URLs go to `next`, or get 404. */
-  middleware(options?: { path?: string }): Middleware {
+  middleware(options?: { path?: string | undefined }): Middleware {
     const { path } = mountRule(options, "middleware options");
+    this.#noteMount();
     return path ? nodeMiddleware([routeTo(this.#endpoint, path)]) : mountedMiddleware(this.#endpoint);
   }
 
   /** Serves at `path`, by default `/`. Other URLs get 404. */
-  fetchHandler(options?: { path?: string }): FetchHandler {
-    return fetchHandler([routeTo(this.#endpoint, mountRule(options, "fetchHandler options").path)]);
+  fetchHandler(options?: { path?: string | undefined }): FetchHandler {
+    const { path } = mountRule(options, "fetchHandler options");
+    this.#noteMount();
+    return fetchHandler([routeTo(this.#endpoint, path)]);
   }
 
   /** Safe while serving. Throws if the name is taken. */
@@ -108,10 +150,10 @@ export class Handler {
   }
 
   /** Evaluates the checks as a probe would. A failing check is in the report, not a rejection. */
-  async run(options?: { exclude?: readonly string[] }): Promise<Report> {
+  async run(options?: { exclude?: readonly string[] | undefined }): Promise<Report> {
     const exclude = new Set(runRule(options, "run options").exclude);
     const userAgent = (options as { [ASKED_BY]?: string } | undefined)?.[ASKED_BY];
-    return copyOf(await this.#checks.runAll({ exclude, userAgent, timed: true }));
+    return copyOf(await this.#checks.runAll({ exclude, userAgent }));
   }
 
   /**
@@ -143,6 +185,16 @@ export class Handler {
   /** Stops the background checks. They keep their last results. */
   close(): void {
     this.#checks.close();
+  }
+
+  /** From now on, `attach` looks for this Handler behind its paths. */
+  #noteMount(): void {
+    if (this.#endpoint.mounts) return;
+    const mounts = mountsOfProcess();
+    this.#endpoint.mounts = mounts;
+    if (this.#internals.hasJoined) return;
+    mounts.lone++;
+    mounts.made++;
   }
 }
 

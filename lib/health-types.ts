@@ -7,16 +7,19 @@ import type { AdoptOptions, DrainableServer, ShutdownController, ShutdownOptions
 
 type PathName = "liveness" | "readiness" | "startup" | "actuator";
 
-/** Options of `createHealth()`. Here `exposeErrors` defaults to false. */
+/**
+ * Options of `createHealth()`. Here `exposeErrors` defaults to false. A Handler that is given for a group keeps its mounts, and
+ * the options that it was given.
+ */
 export interface HealthOptions extends Omit<HandlerOptions, "checks" | "name"> {
   /** What a restart would cure. */
-  liveness?: Checks;
+  liveness?: Checks | Handler | undefined;
   /** What this instance needs in order to serve. */
-  readiness?: Checks;
+  readiness?: Checks | Handler | undefined;
   /** What must pass once before it serves. */
-  startup?: Checks;
+  startup?: Checks | Handler | undefined;
   /** Each replaces its default: `/healthz` and `/livez`, `/readyz`, `/startupz`. `actuator` has none. */
-  paths?: { readonly [Name in PathName]?: string | readonly string[] | undefined };
+  paths?: { readonly [Name in PathName]?: string | readonly string[] | undefined } | undefined;
   /** The file in which to say why the process is likely to die. Default `/dev/termination-log` under Kubernetes. */
   terminationLog?: string | false | undefined;
 }

@@ -11,7 +11,7 @@ const ENTRY_POINTS = {
   },
   "/checks": {
     values:
-      "diskCheck dnsCheck eventLoopCheck heartbeatCheck httpCheck memoryCheck mongoCheck mysqlCheck postgresCheck redisCheck stuckCheck tcpCheck",
+      "certificateCheck diskCheck dnsCheck eventLoopCheck heartbeatCheck httpCheck memoryCheck mongoCheck mysqlCheck postgresCheck redisCheck stuckCheck tcpCheck",
     types:
       "DiskCheckOptions EventLoopCheckOptions HeartbeatChecker HttpCheckOptions MemoryCheckOptions RedisCheckOptions StuckChecker",
   },

@@ -7,9 +7,9 @@ import { uncancellable } from "./restraint.js";
 
 /** Options of `diskCheck()`. With neither, 5% must be free. */
 export interface DiskCheckOptions {
-  minFreeBytes?: number;
+  minFreeBytes?: number | undefined;
   /** From 0 to 1. */
-  minFreeRatio?: number;
+  minFreeRatio?: number | undefined;
 }
 
 const optionsRule = shape({ minFreeBytes: optional(integer(0)), minFreeRatio: optional(ratio) });

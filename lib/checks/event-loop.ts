@@ -1,4 +1,5 @@
 import type { Checker } from "../index.js";
+import { asChecker } from "../support/marks.js";
 import { type Milliseconds, milliseconds, optional, shape } from "../support/options.js";
 import { detached } from "../support/process.js";
 
@@ -60,7 +61,7 @@ class Sampler {
 export function eventLoopCheck(options?: EventLoopCheckOptions): Checker {
   const { maxDelayMs, windowMs } = optionsRule(options, "eventLoopCheck options");
   const sampler = new Sampler(maxDelayMs);
-  return () => {
+  return asChecker(() => {
     // A probe can be served after a stall and before the timer.
     sampler.sample();
     const { lastStall } = sampler;
@@ -69,5 +70,5 @@ export function eventLoopCheck(options?: EventLoopCheckOptions): Checker {
         `the event loop was delayed by ${Math.round(lastStall.delayMs)} ms; the limit is ${maxDelayMs} ms`,
       );
     }
-  };
+  });
 }

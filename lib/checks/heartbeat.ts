@@ -1,4 +1,5 @@
 import type { Checker } from "../index.js";
+import { asChecker } from "../support/marks.js";
 import { type Milliseconds, milliseconds, shape } from "../support/options.js";
 
 /** A checker, and the function that keeps it passing. */
@@ -24,5 +25,5 @@ export function heartbeatCheck(options: { maxAgeMs: Milliseconds }): HeartbeatCh
   const beat = () => {
     lastBeatAt = performance.now();
   };
-  return Object.assign(check, { beat });
+  return asChecker(Object.assign(check, { beat }));
 }

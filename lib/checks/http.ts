@@ -7,12 +7,12 @@ import { integer, oneOfInAnyCase, oneOrMany, optional, shape } from "../support/
 /** Options of `httpCheck()`. */
 export interface HttpCheckOptions {
   /** Default GET. */
-  method?: "GET" | "HEAD" | "get" | "head";
-  headers?: Readonly<Record<string, string>>;
+  method?: "GET" | "HEAD" | "get" | "head" | undefined;
+  headers?: Readonly<Record<string, string>> | undefined;
   /** The statuses that pass. Default 200 to 299. */
-  status?: number | readonly number[];
+  status?: number | readonly number[] | undefined;
   /** For a private certificate authority, a client certificate or a proxy. */
-  agent?: Agent;
+  agent?: Agent | undefined;
 }
 
 const optionsRule = shape({

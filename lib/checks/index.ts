@@ -1,3 +1,4 @@
+export { certificateCheck } from "./certificate.js";
 export { type DiskCheckOptions, diskCheck } from "./disk.js";
 export { dnsCheck } from "./dns.js";
 export { type EventLoopCheckOptions, eventLoopCheck } from "./event-loop.js";

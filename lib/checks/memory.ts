@@ -1,5 +1,6 @@
 import { getHeapStatistics } from "node:v8";
 import type { Checker } from "../index.js";
+import { asChecker } from "../support/marks.js";
 import { integer, optional, ratio, shape } from "../support/options.js";
 import { mebibytes, percent } from "../support/text.js";
 import { LiveHeap } from "./live-heap.js";
@@ -8,11 +9,11 @@ import { containerMemory, oldGenerationLimit } from "./memory-limits.js";
 /** Options of `memoryCheck()`. */
 export interface MemoryCheckOptions {
   /** Of the limit of V8's old generation. Default 0.7, since V8 can abort from 0.8. */
-  maxHeapRatio?: number;
+  maxHeapRatio?: number | undefined;
   /** Of the container's limit, for the use of all its processes without page cache. Default 0.9. */
-  maxRssRatio?: number;
+  maxRssRatio?: number | undefined;
   /** A limit for this process's RSS, in place of the container's. */
-  memoryLimitBytes?: number;
+  memoryLimitBytes?: number | undefined;
 }
 
 const optionsRule = shape({
@@ -31,7 +32,7 @@ export function memoryCheck(options?: MemoryCheckOptions): Checker {
   const { maxHeapRatio, maxRssRatio, memoryLimitBytes } = optionsRule(options, "memoryCheck options");
   const heapLimit = oldGenerationLimit();
   const liveHeap = new LiveHeap(heapLimit, heapLimit * maxHeapRatio);
-  return () => {
+  return asChecker(() => {
     const container = memoryLimitBytes ? { limit: memoryLimitBytes } : containerMemory();
     if (container?.used) requireRoom("the container's memory", container.used, container.limit, maxRssRatio);
     else if (container) requireRoom("RSS", process.memoryUsage.rss(), container.limit, maxRssRatio);
@@ -40,7 +41,7 @@ export function memoryCheck(options?: MemoryCheckOptions): Checker {
     if (used <= heapLimit * maxHeapRatio) return liveHeap.forget();
     // Much of that may be garbage.
     return liveHeap.bytes(used).then((live) => requireRoom("heap", live, heapLimit, maxHeapRatio));
-  };
+  });
 }
 
 function requireRoom(what: string, used: number, limit: number, maxRatio: number): void {

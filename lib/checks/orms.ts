@@ -157,7 +157,7 @@ function poolOfSequelize(manager: Sequelize["connectionManager"]): SqlPool<Conne
 function dataSourceCheck(source: DataSource, checkOfDriver: (pool: object) => Checker): Checker {
   const checks = new WeakMap<object, Checker>();
   const plainCheck = limitRoundTrips(() => source.query("select 1"));
-  return (context) => {
+  return async (context) => {
     if (!source.isInitialized) throw new Error("the DataSource is not initialized");
     const { master, pool, poolCluster } = source.driver;
     const primary = master ?? pool ?? poolCluster?._nodes?.MASTER?.pool;

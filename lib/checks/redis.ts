@@ -73,7 +73,7 @@ export function redisCheck(given: RedisClient | RedisCluster, options?: RedisChe
       client.off("ready", onReady);
     }
   }, maxOut);
-  return (context) =>
+  return async (context) =>
     roundTrip(context).catch((cause: unknown) => {
       const { lastError } = connection;
       if (lastError === undefined || lastError === cause) throw cause;

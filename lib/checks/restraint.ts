@@ -72,7 +72,7 @@ export function limitRoundTrips<Extra extends unknown[] = []>(
  */
 export function uncancellable(what: string, work: () => Promise<void>): Checker {
   let abandoned = 0;
-  return ({ signal }) =>
+  return async ({ signal }) =>
     new Promise<void>((resolve, reject) => {
       signal.throwIfAborted();
       if (abandoned > 0) throw new Error(`an earlier ${what} has not returned`);

@@ -1,4 +1,5 @@
 import type { Checker } from "../index.js";
+import { asChecker } from "../support/marks.js";
 import { callable, hasMethods, type Milliseconds, milliseconds, shape } from "../support/options.js";
 
 /** A checker, and the function that gives it something to watch. */
@@ -39,5 +40,5 @@ export function stuckCheck(options: { maxAgeMs: Milliseconds }): StuckChecker {
   // A proxy keeps the function's `length` too, by which BullMQ decides what to pass.
   const watch: StuckChecker["watch"] = (fn) =>
     new Proxy<typeof fn>(callable<typeof fn>()(fn, "watch(): the job"), { apply });
-  return Object.assign(check, { watch });
+  return asChecker(Object.assign(check, { watch }));
 }

@@ -1,11 +1,12 @@
 import type { IncomingMessage } from "node:http";
-import { ErrorChanges } from "../support/errors.js";
+import { describeError, messageOf } from "../support/errors.js";
 import { Events } from "../support/events.js";
 import type { Log } from "../support/log.js";
-import { sortByUtf8 } from "../support/text.js";
+import { sortByUtf8, withoutNumbers } from "../support/text.js";
+import { Call } from "./call.js";
 import { Check } from "./check.js";
 import type { Definition } from "./definition.js";
-import type { CheckResult, HandlerEvents, Report, Status } from "./types.js";
+import type { CheckResult, HandlerEvents, Report, State, Status } from "./types.js";
 import type { Verdict } from "./verdict.js";
 
 export interface CheckSetSettings {
@@ -32,26 +33,28 @@ export interface RunOptions {
   readonly exclude?: ReadonlySet<string> | undefined;
   readonly req?: IncomingMessage | undefined;
   readonly userAgent?: string | undefined;
-  /** Whether the results should hold durations. */
-  readonly timed: boolean;
 }
 
 /** A check, and what the listeners and the log have been told of it. */
 interface Entry {
   readonly check: Check;
   told?: Status;
-  errors?: ErrorChanges | undefined;
+  /** While it fails or is degraded. The times are readings of `performance.now()`. */
+  outage?: { readonly since: number; error: Error; toldAt: number; quietUntil: number } | undefined;
 }
+
+const REMIND_EVERY_MS = 600_000;
+// The first change of error in an outage is told at once, and later ones this far apart.
+const NEW_ERROR_EVERY_MS = 60_000;
 
 /** As in controller-runtime, an endpoint with no checks answers as if it had this one. */
 const DEFAULT_PING: CheckResult = { name: "ping", status: "pass" };
-const resolved = Promise.resolve();
 
 /** The checks of one endpoint. */
 export class CheckSet {
-  readonly settings: CheckSetSettings;
+  settings: CheckSetSettings;
   readonly events: Events<HandlerEvents>;
-  /** It must be set before a check is added. */
+  /** Empty, unless this is a group of a `createHealth`. */
   role: Role = {};
 
   readonly #entries = new Map<string, Entry>();
@@ -60,12 +63,20 @@ export class CheckSet {
   /** Once each check has had a result, a check that is added later does not make the status unknown again. */
   #wasComplete = false;
   #toldStatus: Status | undefined;
-  /** A function for each run that waits for I/O, which ends it if the lifecycle has decided its answer. */
-  readonly #slowRuns = new Set<() => void>();
+  /** For each run of readiness that is waiting, a function that ends it if a pause or a drain has decided its answer. */
+  readonly #waitingRuns = new Set<() => void>();
 
   constructor(settings: CheckSetSettings) {
     this.settings = settings;
-    this.events = new Events(["change", "status", "call", "add", "remove"], settings.log);
+    const log = { error: (fields: object, message: string) => this.settings.log.error(fields, message) };
+    this.events = new Events(["change", "status", "call", "add", "remove"], log);
+  }
+
+  /** The role also hears of the checks that are failing already. */
+  takeRole(role: Role): void {
+    this.role = role;
+    for (const check of this.sorted)
+      if (check.state?.status === "fail") role.onFailure?.(check, check.state.error);
   }
 
   get size(): number {
@@ -74,7 +85,10 @@ export class CheckSet {
 
   /** `add` and `remove` replace this list and never change it, so a run in flight keeps its own. */
   get sorted(): readonly Check[] {
-    this.#sorted ??= byName(Array.from(this.#entries.values(), ({ check }) => check));
+    this.#sorted ??= sortByUtf8(
+      Array.from(this.#entries.values(), ({ check }) => check),
+      ({ name }) => name,
+    );
     return this.#sorted;
   }
 
@@ -92,8 +106,8 @@ export class CheckSet {
         `${this.settings.name} already has a check named ${JSON.stringify(name)}; choose another name`,
       );
     }
-    const onNews = (verdict: Verdict, durationMs?: number) => this.#tell(entry, verdict, durationMs);
-    const entry: Entry = { check: new Check(name, definition, { ...this.settings, ...this.role }, onNews) };
+    const onResult = (verdict: Verdict, durationMs?: number) => this.#tell(entry, verdict, durationMs);
+    const entry: Entry = { check: new Check(name, definition, this, onResult) };
     this.#entries.set(name, entry);
     this.#sorted = undefined;
     this.#awaitingFirstResult++;
@@ -104,6 +118,8 @@ export class CheckSet {
     const entry = this.#entries.get(name);
     if (!entry) return false;
     entry.check.stopBackground();
+    // One that is replaced at once still answers the probes that wait for it, which would otherwise pass without either.
+    queueMicrotask(() => this.#entries.has(name) || entry.check.releaseWaiters());
     this.#entries.delete(name);
     this.#sorted = undefined;
     if (!entry.told) this.#awaitingFirstResult--;
@@ -121,62 +137,51 @@ export class CheckSet {
   lifecycleChanged(name: string): void {
     const entry = this.#entries.get(name);
     if (entry) this.#tell(entry);
-    for (const endIfRefused of this.#slowRuns) endIfRefused();
+    for (const endIfDecided of this.#waitingRuns) endIfDecided();
   }
 
-  runAll(options: RunOptions): Promise<Report> {
+  runAll({ exclude, req, userAgent }: RunOptions): Promise<Report> {
     if (this.size === 0) this.#tellStatus();
-    const { sorted } = this;
-    return new Promise((resolve) =>
-      this.#ask(sorted, options, true, () => {
-        const report = this.#report(sorted, options.exclude);
-        this.role.onReport?.(report, options.userAgent);
+    const asked = this.sorted;
+    return new Promise((resolve) => {
+      let isOver = false;
+      const end = () => {
+        if (isOver) return;
+        isOver = true;
+        this.#waitingRuns.delete(endIfDecided);
+        const report = this.#report(asked, exclude);
+        this.role.onReport?.(report, userAgent);
         resolve(report);
-      }),
-    );
+      };
+      const isDecided = () =>
+        this.sorted.some(({ name, definition }) => definition.lifecycleError?.() && !exclude?.has(name));
+      const endIfDecided = () => isDecided() && end();
+      askAll(exclude ? asked.filter(({ name }) => !exclude.has(name)) : asked, req, end);
+      // Only readiness has a lifecycle.
+      if (isOver || !this.role.onReport) return;
+      this.#waitingRuns.add(endIfDecided);
+      // After the microtasks, so that the checks which do no I/O have their say.
+      if (isDecided()) queueMicrotask(() => process.nextTick(endIfDecided));
+    });
   }
 
-  /** Gives undefined if there is no such check. */
-  async runOne(name: string, options: RunOptions): Promise<CheckResult | undefined> {
+  /** Gives undefined if there is no such check, or if it is removed meanwhile. */
+  async runOne(name: string, req: IncomingMessage | undefined): Promise<CheckResult | undefined> {
     const check = this.get(name);
     if (!check) return this.answersFor(name) ? DEFAULT_PING : undefined;
-    return new Promise((resolve) => this.#ask([check], options, false, () => resolve(check.result)));
+    return new Promise((resolve) => askAll([check], req, () => resolve(this.get(name) && check.result)));
   }
 
   snapshot(): Report {
     return { status: this.#status() ?? "fail", checks: this.sorted.flatMap(({ state }) => state ?? []) };
   }
 
-  /** Asks the checks side by side, and calls `done` once their states are fresh. */
-  #ask(checks: readonly Check[], options: RunOptions, isWhole: boolean, done: () => void): void {
-    const { exclude, req } = options;
-    const timed = options.timed || this.events.hasListener("call");
-    let callsOut = 0;
-    let endIfRefused: (() => void) | undefined;
-    const end = () => {
-      callsOut = 0;
-      if (endIfRefused) this.#slowRuns.delete(endIfRefused);
-      done();
-    };
-    const callEnded = () => --callsOut === 0 && end();
-    for (const check of checks) if (!exclude?.has(check.name) && check.ask(req, timed, callEnded)) callsOut++;
-
-    const waitForIo = () => {
-      for (const check of checks) check.startDeadline();
-      if (!isWhole || callsOut <= 0) return;
-      const refuses = ({ name, definition }: Check) => definition.refusal?.() && !exclude?.has(name);
-      endIfRefused = () => this.sorted.some(refuses) && end();
-      this.#slowRuns.add(endIfRefused);
-      endIfRefused();
-    };
-    // Most checks settle within the microtasks. Wait for those, so that only slow ones need a timer.
-    if (callsOut > 0) void resolved.then(() => callsOut > 0 && process.nextTick(waitForIo));
-    else done();
-  }
-
   /** Reads each state now, and not as this run's own call left it: a quicker run may have brought newer results. */
   #report(asked: readonly Check[], exclude: RunOptions["exclude"]): Report {
-    const shown = asked === this.#sorted ? asked : withLifecycleOf(this.sorted, asked);
+    // Checks that were added or removed since the run began are left out, but a pause shows as it stands now.
+    const asAsked = (now: Check) =>
+      now.definition.lifecycleError ? now : (asked.find(({ name }) => name === now.name) ?? []);
+    const shown = asked === this.sorted ? asked : this.sorted.flatMap(asAsked);
     const checks = shown.map((check) =>
       exclude?.has(check.name) ? ({ name: check.name, status: "excluded" } as const) : check.result,
     );
@@ -193,33 +198,50 @@ export class CheckSet {
   }
 
   #tell(entry: Entry, verdict?: Verdict, durationMs?: number): void {
-    const { name, state, definition } = entry.check;
-    // A call can end after its check was removed.
-    if (!state || this.#entries.get(name) !== entry) return;
-    const { status, error } = state;
-    const { log, name: endpoint } = this.settings;
-    const { isQuiet, onFailure } = this.role;
-    const previous = entry.told;
-    const fields = { endpoint, check: name };
-    // A pause and a drain log themselves.
-    const isLogged = !definition.refusal && !isQuiet?.();
+    const { name, state } = entry.check;
+    // A call can end after its check was removed, and a listener may remove it too.
+    const isListed = () => this.#entries.get(name) === entry;
+    if (!state) return;
+    if (state.status !== entry.told && isListed()) this.#tellChange(entry, state);
+    else if (state.error && isListed()) this.#tellOfOutage(entry, state, state.error);
+    if (durationMs !== undefined && this.events.hasListener("call") && isListed())
+      this.events.emit("call", { name, passed: verdict?.status !== "fail", durationMs });
+  }
 
-    if (status !== previous) {
-      if (!previous) this.#awaitingFirstResult--;
-      entry.told = status;
-      entry.errors = error && new ErrorChanges(error);
-      if (isLogged && status === "warn") log.warn({ ...fields, err: error }, "health check degraded");
-      else if (isLogged) log.change("health check", fields, error, previous === undefined);
-      onFailure?.(entry.check, status === "fail" ? error : undefined);
-      this.events.emit("change", { name, status, previous, ...(error && { error }) });
-      if (status !== this.#toldStatus) this.#tellStatus();
-    } else if (error && entry.errors?.isNews(error)) {
-      const lasts = status === "warn" ? "health check is still degraded" : "health check still fails";
-      if (isLogged) log.warn({ ...fields, err: error }, `${lasts}, now with another error`);
-      if (status === "fail") onFailure?.(entry.check, error);
-    }
-    if (durationMs !== undefined && this.#entries.get(name) === entry)
-      this.events.emit("call", { name, passed: verdict?.status === "pass", durationMs });
+  #tellChange(entry: Entry, state: State): void {
+    const { name, status, error } = state;
+    const [previous, now] = [entry.told, performance.now()];
+    if (!previous) this.#awaitingFirstResult--;
+    entry.told = status;
+    entry.outage = error && { since: now, error, toldAt: now, quietUntil: 0 };
+    if (error) this.#log(entry, state, status === "warn" ? "health check degraded" : "health check failed");
+    else if (previous) this.#log(entry, state, "health check recovered");
+    this.role.onFailure?.(entry.check, status === "fail" ? error : undefined);
+    this.events.emit("change", { name, status, previous, ...(error && { error }) });
+    if (status !== this.#toldStatus) this.#tellStatus();
+  }
+
+  /** An outage is logged again when its error changes, and from time to time, since its first line may be long gone. */
+  #tellOfOutage(entry: Entry, state: State, error: Error): void {
+    const [{ outage }, now] = [entry, performance.now()];
+    if (!outage) return;
+    const isNewError = now >= outage.quietUntil && differ(error, outage.error);
+    if (!isNewError && now < outage.toldAt + REMIND_EVERY_MS) return;
+    outage.toldAt = now;
+    if (isNewError) Object.assign(outage, { error, quietUntil: now + NEW_ERROR_EVERY_MS });
+    const lasts = state.status === "warn" ? "health check is still degraded" : "health check still fails";
+    const forMs = Math.round(now - outage.since);
+    this.#log(entry, state, isNewError ? `${lasts}, now with another error` : lasts, { forMs });
+    if (isNewError && state.status === "fail") this.role.onFailure?.(entry.check, error);
+  }
+
+  #log({ check }: Entry, { error, details }: State, message: string, more?: object): void {
+    // A pause and a drain log themselves.
+    if (check.definition.lifecycleError || this.role.isQuiet?.()) return;
+    const { log, name: endpoint } = this.settings;
+    const fields = { endpoint, check: check.name, ...more, ...(details !== undefined && { details }) };
+    if (error) log.warn({ ...fields, err: error }, message);
+    else log.info(fields, message);
   }
 
   #tellStatus(): void {
@@ -231,13 +253,20 @@ export class CheckSet {
   }
 }
 
-const byName = (checks: Iterable<Check>) => sortByUtf8(checks, ({ name }) => name);
+/** Asks the checks side by side, and calls `done` once their states are fresh. */
+function askAll(checks: readonly Check[], req: IncomingMessage | undefined, done: () => void): void {
+  const started: Call[] = [];
+  let awaited = 0;
+  const heardOne = () => --awaited === 0 && done();
+  for (const check of checks) if (check.ask(req, heardOne, started)) awaited++;
+  Call.startDeadlines(started);
+  if (awaited === 0) done();
+}
 
-/** A run shows the checks that it began with, but a pause as it stands now. */
-function withLifecycleOf(current: readonly Check[], asked: readonly Check[]): Check[] {
-  const own = asked.filter(({ definition }) => !definition.refusal);
-  const lifecycle = current.filter(({ definition }) => definition.refusal);
-  return byName(new Map([...own, ...lifecycle].map((check) => [check.name, check])).values());
+/** Counts, times and ids make no difference. Masking is slow, and most outages repeat one message. */
+function differ(one: Error, other: Error): boolean {
+  if (one === other || messageOf(one) === messageOf(other)) return false;
+  return withoutNumbers(describeError(one)) !== withoutNumbers(describeError(other));
 }
 
 function worstOf<T>(items: Iterable<T>, resultOf: (item: T) => CheckResult | undefined): Status {

@@ -33,7 +33,7 @@ const policyRule = shape({
 /** A check as registered: validated, with its defaults filled in. */
 export type Definition = ReturnType<typeof policyRule> & {
   /** Only of `paused` and `shutdown`: reads from the lifecycle why the instance takes no traffic. */
-  readonly refusal?: () => Error | undefined;
+  readonly lifecycleError?: () => Error | undefined;
 };
 
 export function define(name: unknown, check: unknown): Definition {

@@ -54,7 +54,7 @@ export class StuckCalls {
   }
 
   /** Any answer ends the pause. The other abandoned calls stay counted, as they still hold what they took. */
-  settled(wasAbandoned: boolean): void {
+  answered({ wasAbandoned }: { wasAbandoned: boolean }): void {
     if (wasAbandoned) this.#abandoned--;
     this.#pauseMs = 0;
   }

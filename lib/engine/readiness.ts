@@ -35,21 +35,22 @@ export class Readiness {
   #isFailing = false;
   #kubeletHasAsked = false;
 
-  /** Both sets must be empty. */
+  /** `checks` must hold none with a built-in name. */
   constructor(checks: CheckSet, startupChecks: CheckSet) {
     this.checks = checks;
     this.startupChecks = startupChecks;
     this.#log = checks.settings.log;
-    checks.role = {
+    checks.takeRole({
       guardName: (name) => refuseBuiltIn(name, "readiness"),
       // The drain logs itself, and its hooks close what the other checks use.
       isQuiet: () => this.#lifecycle[SHUTDOWN] !== undefined,
       onReport: (report, userAgent) => this.#heard(report, isKubelet(userAgent)),
-    };
+    });
     const followStartup = () =>
       this.#show(STARTUP, this.startupChecks.size > 0, () => define(STARTUP, () => this.#waitForStartup()));
     this.startupChecks.events.on("add", followStartup);
     this.startupChecks.events.on("remove", followStartup);
+    followStartup();
     this.checks.add(SHUTDOWN, this.#showingLifecycle(SHUTDOWN));
   }
 
@@ -92,8 +93,8 @@ export class Readiness {
   }
 
   #showingLifecycle(name: typeof PAUSED | typeof SHUTDOWN): Definition {
-    const refusal = () => this.#lifecycle[name];
-    return { ...define(name, refusal), refusal };
+    const lifecycleError = () => this.#lifecycle[name];
+    return { ...define(name, lifecycleError), lifecycleError };
   }
 
   /** The kubelet decides who gets traffic. Once it has asked, a dashboard with other excludes must not overrule it. */
@@ -110,7 +111,7 @@ export class Readiness {
 
   /** Readiness runs the start-up checks itself, so that a service needs no start-up probe. */
   async #waitForStartup(): Promise<void> {
-    const { checks } = await this.startupChecks.runAll({ timed: true });
+    const { checks } = await this.startupChecks.runAll({});
     const waiting = checks.filter(({ status }) => status === "fail").map(({ name }) => name);
     if (waiting.length > 0) throw new Error(`waiting for ${waiting.join(", ")}`);
   }

@@ -22,14 +22,14 @@ export interface CheckPolicy {
   timeoutMs?: Milliseconds;
   /** Reuse the last result, pass or fail, for this long. Default 0. */
   cacheMs?: Milliseconds;
-  /** Call in the background at this interval; probes read the last result and never wait. */
+  /** Call in the background at this interval; probes read the last result, and wait only for the first. */
   intervalMs?: Milliseconds;
   /** Consecutive failed calls that turn a passing check to failing. Default 1. */
-  failureThreshold?: number;
+  failureThreshold?: number | undefined;
   /** Consecutive passed calls that turn a failing check to passing. Default 1. */
-  successThreshold?: number;
+  successThreshold?: number | undefined;
   /** A failure degrades the endpoint but does not fail it. Default false. */
-  optional?: boolean;
+  optional?: boolean | undefined;
 }
 
 /** A checker, alone or with a policy. */
@@ -47,6 +47,8 @@ export interface CheckResult {
   readonly status: Status | "excluded";
   /** Why the check is failing, as it was thrown: nothing in it is masked. */
   readonly error?: Error;
+  /** Set if the check is optional and has failed, which tells its `"warn"` from that of a `verdict.warn()`. */
+  readonly optional?: true;
   /** How long the last call took. */
   readonly durationMs?: number;
   /** What the last call gave to its `verdict`. Nothing in it is masked. */
@@ -77,7 +79,7 @@ export interface HandlerEvents {
   change: CheckChange;
   /** The status of `snapshot()` became known, or changed. `previous` is undefined the first time. */
   status: { readonly status: Status; readonly previous: Status | undefined };
-  /** A call of a checker ended. */
+  /** A call of a checker ended. A `verdict.warn()` counts as passed. */
   call: { readonly name: string; readonly passed: boolean; readonly durationMs: number };
   add: { readonly name: string };
   remove: { readonly name: string };

@@ -11,7 +11,7 @@ export interface Verdict {
   readonly details?: unknown;
 }
 
-export const PASSED: Verdict = { status: "pass" };
+const PASSED: Verdict = { status: "pass" };
 
 /**
  * Results that a checker can return. `details` is JSON data, up to 8 KiB.
@@ -24,7 +24,7 @@ export const PASSED: Verdict = { status: "pass" };
  */
 export const verdict = {
   pass: (details?: unknown): Verdict => marked(PASSED, details),
-  /** Degrades the endpoint but does not fail it, as an optional check's failure does. */
+  /** Degrades the endpoint, and passes at the check's own path. */
   warn: (message: string, details?: unknown): Verdict =>
     marked({ status: "warn", error: toError(message) }, details),
   fail: (message: string, details?: unknown): Verdict => marked(failure(message), details),

@@ -2,6 +2,7 @@ import type { Checker, Health } from "../index.js";
 import { withDeadline } from "../support/deadline.js";
 import { Events } from "../support/events.js";
 import { Log, loggerRule } from "../support/log.js";
+import { asChecker } from "../support/marks.js";
 import { boolean, hasMethods, milliseconds, optional, rule, shape } from "../support/options.js";
 import { detached } from "../support/process.js";
 import { Cluster, transportRules } from "./cluster.js";
@@ -132,11 +133,11 @@ export class EurekaClient {
 
   /** A check that passes while the registry has accepted this instance as UP. It does no I/O. */
   checker(): Checker {
-    return () => {
+    return asChecker(() => {
       const { failure } = this.#lease;
       if (failure) return echoError(failure.message);
       return this.status === "UP" || echoError(`the instance is ${this.status}`);
-    };
+    });
   }
 
   async #pollHealth(): Promise<void> {

@@ -4,6 +4,7 @@ import { hostAndPort, hostRule } from "../outbound/options.js";
 import { guarded, toError } from "../support/errors.js";
 import { Events } from "../support/events.js";
 import { Log, loggerRule } from "../support/log.js";
+import { asChecker } from "../support/marks.js";
 import { boolean, milliseconds, optional, port as portRule, shape, withMethods } from "../support/options.js";
 import { detached } from "../support/process.js";
 import { sortByUtf8 } from "../support/text.js";
@@ -120,9 +121,9 @@ export class EurekaDiscovery {
 
   /** A check that passes while `pick()` would succeed. It does no I/O, and takes no turn. */
   checker(): Checker {
-    return () => {
+    return asChecker(() => {
       if (this.#rotation.isEmpty) throw this.#noInstanceError();
-    };
+    });
   }
 
   #noInstanceError(): Error {

@@ -22,9 +22,9 @@ const ECHO = Symbol.for("kube-healthz.echoes-eureka");
 /** Options of `new EurekaHealthCheckHandler()`. */
 export interface EurekaHealthCheckOptions {
   /** The status that a failing check stands for, by name. Default DOWN; for `shutdown` and a pause OUT_OF_SERVICE, for `startup` STARTING. */
-  failsAs?: Readonly<Record<string, InstanceStatus>>;
+  failsAs?: Readonly<Record<string, InstanceStatus>> | undefined;
   /** Checks to leave out. */
-  exclude?: readonly string[];
+  exclude?: readonly string[] | undefined;
 }
 
 const handlerRule = withMethods<Handler>("a Handler, such as health.readiness", "run", "snapshot");

@@ -14,7 +14,7 @@ export interface ReplicaStatusOptions extends TransportOptions {
   /** The name under which the nodes register with each other. */
   appName: string;
   /** Match peers by `ipAddr`, not `hostName`. Default false. */
-  useIp?: boolean;
+  useIp?: boolean | undefined;
 }
 
 /** The URLs of a node's peers, without their credentials. */

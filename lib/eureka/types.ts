@@ -34,24 +34,24 @@ export interface TransportOptions {
   /** Deadline of one request to one node. Default 5000. */
   timeoutMs?: Milliseconds;
   /** Sent with each request. A function is called for each, so it can give a fresh token. */
-  headers?: Headers | (() => Headers | PromiseLike<Headers>);
+  headers?: Headers | (() => Headers | PromiseLike<Headers>) | undefined;
   /** For a private certificate authority, a client certificate or a proxy. */
-  agent?: Agent;
+  agent?: Agent | undefined;
 }
 
 interface ClusterOptions extends TransportOptions {
   /** A list, or a comma-separated `defaultZone`. Credentials in a URL are sent as basic auth. */
   serviceUrls: string | readonly string[];
   /** Take the nodes in a random order, so that a fleet spreads over them. Default false. */
-  shuffle?: boolean;
-  logger?: Logger | NestLogger | false;
+  shuffle?: boolean | undefined;
+  logger?: Logger | NestLogger | false | undefined;
 }
 
 /** Options of `new EurekaClient()`. */
 export interface EurekaClientOptions extends ClusterOptions {
   instance: InstanceOptions;
   /** A `createHealth()` result, or an object that answers within `timeoutMs`. Without it, the instance is UP. */
-  health?: Health | HealthCheckHandler;
+  health?: Health | HealthCheckHandler | undefined;
   /** Default 30000. */
   heartbeatMs?: Milliseconds;
   /** How often `health` is asked. Default 10000. */
@@ -75,15 +75,15 @@ export interface TargetProber {
 
 /** Options of `new EurekaDiscovery()`. Give exactly one of `app` and `vipAddress`. */
 export interface EurekaDiscoveryOptions extends ClusterOptions {
-  app?: string;
+  app?: string | undefined;
   /** Letter case counts. */
-  vipAddress?: string;
+  vipAddress?: string | undefined;
   /** Prefer the instances with this `metadata.zone`. */
   zone?: string | undefined;
   /** Default 10000. */
   refreshMs?: Milliseconds;
   /** An `HttpProber`. Discovery sets its targets, starts and stops it, and skips what it finds unhealthy. */
-  prober?: TargetProber;
+  prober?: TargetProber | undefined;
 }
 
 /** An instance as the registry lists it. A port that is off is undefined. */

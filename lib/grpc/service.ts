@@ -14,7 +14,7 @@ import { type ServingStatus, statusOf, type WatchCall, Watchers } from "./watche
 /** Options of `addHealthService()`. */
 export interface HealthServiceOptions {
   /** Further service names, each with the Handler that answers for it. */
-  services?: Readonly<Record<string, Handler>>;
+  services?: Readonly<Record<string, Handler>> | undefined;
   /** How often the checks of a watched service run. Default 5000. */
   watchIntervalMs?: Milliseconds;
 }

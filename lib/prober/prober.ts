@@ -1,6 +1,7 @@
 import type { Checker } from "../index.js";
 import { Events } from "../support/events.js";
 import { Log } from "../support/log.js";
+import { asChecker } from "../support/marks.js";
 import { boolean, integer, optional, shape } from "../support/options.js";
 import { optionsRule, type TargetSettings, targetsRule } from "./options.js";
 import { Pacer } from "./pacer.js";
@@ -81,16 +82,16 @@ export class HttpProber {
   }
 
   /** A check that passes while enough targets are healthy. It does no I/O. */
-  checker(options?: { minHealthy?: number }): Checker {
+  checker(options?: { minHealthy?: number | undefined }): Checker {
     const { minHealthy } = checkerRule(options, "checker options");
-    return () => {
+    return asChecker(() => {
       const healthy = this.states().filter((state) => state.healthy).length;
       if (healthy < minHealthy) {
         throw new Error(
           `${healthy} of ${this.#watches.size} targets are healthy; the minimum is ${minHealthy}`,
         );
       }
-    };
+    });
   }
 
   #watch(targets: ReadonlyMap<string, TargetSettings>): void {

@@ -62,8 +62,8 @@ function publish(handlers: readonly Handler[], { Counter, Gauge, Histogram, regi
     collect() {
       this.reset();
       for (const handler of handlers) {
-        for (const { name, status } of handler.snapshot().checks)
-          this.set({ name, type: handler.name }, status === "pass" ? 1 : 0);
+        for (const { name, status, optional } of handler.snapshot().checks)
+          this.set({ name, type: handler.name }, status === "fail" || optional ? 0 : 1);
       }
     },
   });

@@ -16,13 +16,34 @@ const MAX_KINDS_OF_REQUEST = 100;
 /** Headers whose value is new in each request. One that is missing here only costs more asking. */
 const OF_TRACING = /request-?id|correlation-?id|trace|b3|baggage/;
 
-export interface AdoptionSettings {
+export interface ServerSettings {
   readonly routes: readonly HealthRoute[];
   readonly drainSignal: AbortSignal;
   /** A request that is no probe of ours. */
   readonly onOther: (req: IncomingMessage, res: ServerResponse) => void;
+}
+
+interface AdoptionSettings extends ServerSettings {
   /** We have found that the service answers this path. */
   readonly onRoute: (path: string) => void;
+}
+
+/** Readiness and start-up wait for a first result, so that no pod is ready before its own route says so. */
+export function waitForSearch(
+  asking: Promise<unknown>,
+  waitsForResult: boolean,
+  drainSignal: AbortSignal,
+): Promise<void> {
+  return new Promise((resolve) => {
+    const end = () => {
+      clearTimeout(timer);
+      drainSignal.removeEventListener("abort", end);
+      resolve();
+    };
+    const timer = waitsForResult ? undefined : setTimeout(end, MAX_WAIT_MS);
+    drainSignal.addEventListener("abort", end);
+    void asking.then(end);
+  });
 }
 
 /** Answers the probes on a server that may have health routes of its own. A probe must pass our checks, and then those. */
@@ -54,10 +75,13 @@ export class AdoptedServer {
       route.answer(rest, own.exists ? this.#passedOn(req, res, own) : new NodeProbe(req, res));
     noteAnswered(req);
 
-    const isFailing = route.group === "readiness" && this.#settings.drainSignal.aborted;
+    const { drainSignal, onRoute } = this.#settings;
+    const isFailing = route.group === "readiness" && drainSignal.aborted;
     if (!isFailing) own.askIfDue({ server: this.#server, dispatch: this.#dispatch, req, res }, rest);
-    if (isFailing || !own.asking) answer();
-    else void this.#waitFor(own, route, path).then(answer);
+    const asking = !isFailing && own.asking?.then(() => own.exists && onRoute(path));
+    const waitsForResult = own.exists === undefined && route.group !== "liveness";
+    if (asking) void waitForSearch(asking, waitsForResult, drainSignal).then(answer);
+    else answer();
     return true;
   };
 
@@ -75,22 +99,6 @@ export class AdoptedServer {
     // None is evicted, since the kubelet comes first and must stay.
     if (this.#ownRoutes.size < MAX_KINDS_OF_REQUEST) this.#ownRoutes.set(kind, own);
     return own;
-  }
-
-  /** Readiness and start-up wait for the first result, so that no pod is ready before its own route says so. */
-  #waitFor(own: OwnRoute, { group }: HealthRoute, path: string): Promise<void> {
-    const { drainSignal, onRoute } = this.#settings;
-    const waitsForResult = own.exists === undefined && group !== "liveness";
-    return new Promise((resolve) => {
-      const end = () => {
-        clearTimeout(timer);
-        drainSignal.removeEventListener("abort", end);
-        resolve();
-      };
-      const timer = waitsForResult ? undefined : setTimeout(end, MAX_WAIT_MS);
-      drainSignal.addEventListener("abort", end);
-      void own.asking?.then(() => own.exists && onRoute(path)).then(end);
-    });
   }
 
   #passedOn(req: IncomingMessage, res: ServerResponse, own: OwnRoute): NodeProbe {

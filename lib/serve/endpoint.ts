@@ -2,8 +2,10 @@ import type { IncomingMessage } from "node:http";
 import type { CheckSet } from "../engine/check-set.js";
 import type { CheckResult, Report } from "../engine/types.js";
 import { isLoopback } from "../support/addresses.js";
-import { describeError, guarded } from "../support/errors.js";
-import { isUnderKubernetes } from "../support/process.js";
+import { isHealthChecker } from "../support/callers.js";
+import { describeError, guarded, maskAndCut } from "../support/errors.js";
+import { maskPath } from "../support/mask.js";
+import { isUnderKubernetes, sharedOn } from "../support/process.js";
 import { healthJsonFormat } from "./formats/health-json.js";
 import { textFormat } from "./formats/text.js";
 import { BAD_REQUEST, type Format, NOT_FOUND, type Probe, type Reply, type View, WITHHELD } from "./reply.js";
@@ -25,10 +27,26 @@ export interface EndpointSettings {
   readonly info: ServiceInfo;
 }
 
+/** A request in memory with this header asks only whether a Handler is mounted at its path. */
+export const SEARCH_HEADER = "x-kube-healthz-search";
+
+export const mountsOfProcess = () =>
+  sharedOn(process, "mounts", () => ({
+    /** How many Handlers have been mounted, and belong to no `createHealth`. */
+    lone: 0,
+    /** How many mounts have been made. A change calls for a new search. */
+    made: 0,
+    /** Those under way, by the value of their header. */
+    searches: new Map<unknown, (found: Endpoint, check: string) => void>(),
+  }));
+
 /** Takes a probe from its URL to its reply: parse, run, render, write. */
 export class Endpoint {
   readonly checks: CheckSet;
-  readonly settings: EndpointSettings;
+  settings: EndpointSettings;
+  /** Set once a Handler has given out a way to mount it. */
+  mounts: ReturnType<typeof mountsOfProcess> | undefined;
+  #hasWarnedOfUnknownCheck = false;
 
   constructor(checks: CheckSet, settings: EndpointSettings) {
     this.checks = checks;
@@ -45,15 +63,23 @@ export class Endpoint {
       probe.reply(BAD_REQUEST);
       return;
     }
-    const format = target.json || acceptsJson(probe.accept) ? healthJsonFormat : textFormat;
     const { req, userAgent } = probe;
-    const options = { exclude: target.exclude, req, userAgent, timed: format.showsDurations };
+    const { check, exclude } = target;
+    const searches = this.mounts?.searches;
+    const tellSearch = searches?.size && searches.get(probe.asMessage().headers[SEARCH_HEADER]);
+    const format = target.json || acceptsJson(probe.accept) ? healthJsonFormat : textFormat;
     const view = this.#viewOf(target, probe);
-    if (target.check === "") {
-      void this.checks.runAll(options).then((report) => probe.reply(this.#rootReply(report, format, view)));
-    } else {
+    if (tellSearch) {
+      if (!this.lacksCheckAt(url)) tellSearch(this, check);
+      probe.reply({ status: 200, type: textFormat.type, body: "ok" });
+    } else if (check === "") {
       void this.checks
-        .runOne(target.check, { ...options, exclude: undefined })
+        .runAll({ exclude, req, userAgent })
+        .then((report) => probe.reply(this.#rootReply(report, format, view)));
+    } else {
+      if (isHealthChecker(userAgent) && !this.checks.answersFor(check)) this.#warnOfUnknownCheck(check);
+      void this.checks
+        .runOne(check, req)
         .then((result) => probe.reply(result ? this.#checkReply(result, format, view) : NOT_FOUND));
     }
   }
@@ -78,6 +104,7 @@ export class Endpoint {
       info: this.settings.info,
       verbose,
       unknownExcludes: exclude ? [...exclude].filter((name) => !this.checks.get(name)) : [],
+      calledAt: (name) => this.checks.get(name)?.calledAt,
       isTrusted: () => (isTrusted ??= this.trusts(probe)),
     };
   }
@@ -89,7 +116,22 @@ export class Endpoint {
 
   #checkReply(result: CheckResult, format: Format, view: View): Reply {
     const reason = result.error && (view.isTrusted() ? describeError(result.error) : WITHHELD);
-    const status = result.error ? this.settings.failureStatus : 200;
-    return { status, type: format.type, body: format.check(result, reason, view) };
+    const fails = result.status === "fail" || result.optional;
+    const shown = fails ? { ...result, status: "fail" as const } : result;
+    return {
+      status: fails ? this.settings.failureStatus : 200,
+      type: format.type,
+      body: format.check(shown, reason, view),
+    };
+  }
+
+  #warnOfUnknownCheck(name: string): void {
+    if (this.#hasWarnedOfUnknownCheck) return;
+    this.#hasWarnedOfUnknownCheck = true;
+    const { log, name: endpoint } = this.checks.settings;
+    log.warn(
+      { endpoint, asked: maskAndCut(maskPath(name)), checks: this.checks.sorted.map((check) => check.name) },
+      "a health checker asks for a check that does not exist, and gets 404; if that path is another Handler's, mount the longer path first",
+    );
   }
 }

@@ -50,7 +50,7 @@ export class NodeProbe implements Probe {
 }
 
 /** Answers a request if it belongs to one of the routes, and returns whether it does. */
-export function answerProbe(routes: readonly Route[], req: IncomingMessage, res: ServerResponse): boolean {
+function answerProbe(routes: readonly Route[], req: IncomingMessage, res: ServerResponse): boolean {
   const found = findRoute(routes, req.url ?? "/");
   if (!found) return false;
   noteAnswered(req);

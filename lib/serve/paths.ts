@@ -2,7 +2,7 @@ import { type Environment, PATH_VARIABLES } from "../support/environment.js";
 import { oneOrMany, optional, type Rule, refuse, shape } from "../support/options.js";
 import type { Endpoint } from "./endpoint.js";
 import { ACTUATOR_PARTS, type ActuatorPart, actuatorAnswer } from "./formats/actuator.js";
-import type { Probe } from "./reply.js";
+import { type Probe, type Reply, replyingTo } from "./reply.js";
 import { type Place, pathRule, type Route, routeTo } from "./routes.js";
 
 const PROBES = ["readiness", "liveness", "startup"] as const;
@@ -27,6 +27,7 @@ interface HealthPlace extends Place {
 
 export interface HealthRoute extends Route {
   readonly group: Group;
+  readonly endpoint: Endpoint;
   hasCheck(name: string): boolean;
 }
 
@@ -104,11 +105,11 @@ export function routesFor(
 ): HealthRoute[] {
   return placesOf(paths).map(({ path, isExact, group, isAlsoStartup, actuator }) => {
     const endpoint = endpoints[group];
-    if (isAlsoStartup) return { path, isExact, group, ...bothOf(endpoints.startup, endpoint) };
+    if (isAlsoStartup) return { path, isExact, group, endpoint, ...bothOf(endpoints.startup, endpoint) };
     const answer = actuator
       ? actuatorAnswer(actuator, endpoint, group === "readiness" ? isRefusal : () => false)
       : routeTo(endpoint, path).answer;
-    return { path, isExact, answer, group, hasCheck: (name) => endpoint.checks.answersFor(name) };
+    return { path, isExact, answer, group, endpoint, hasCheck: (name) => endpoint.checks.answersFor(name) };
   });
 }
 
@@ -116,15 +117,9 @@ export function routesFor(
 function bothOf(startup: Endpoint, liveness: Endpoint): Pick<HealthRoute, "answer" | "hasCheck"> {
   const answer = (url: string, probe: Probe) => {
     if (startup.lacksCheckAt(url)) return liveness.answer(url, probe);
-    return startup.answer(url, {
-      accept: probe.accept,
-      userAgent: probe.userAgent,
-      req: probe.req,
-      asMessage: () => probe.asMessage(),
-      baseUrl: () => probe.baseUrl(),
-      reply: (reply) =>
-        reply.status >= 400 || liveness.lacksCheckAt(url) ? probe.reply(reply) : liveness.answer(url, probe),
-    });
+    const then = (reply: Reply) =>
+      reply.status >= 400 || liveness.lacksCheckAt(url) ? probe.reply(reply) : liveness.answer(url, probe);
+    return startup.answer(url, replyingTo(then, probe));
   };
   return { answer, hasCheck: (name) => startup.checks.answersFor(name) || liveness.checks.answersFor(name) };
 }

@@ -6,7 +6,8 @@ import type { Log } from "../support/log.js";
 import { hostToBind, portToBind, withMethods } from "../support/options.js";
 import { noteAddress } from "../support/reachability.js";
 import { AdoptedServer } from "./adopted-server.js";
-import { answerProbe, nodeMiddleware } from "./node-adapter.js";
+import { AttachedServer } from "./attached-server.js";
+import { nodeMiddleware } from "./node-adapter.js";
 import type { HealthRoute } from "./paths.js";
 
 const MAX_PATHS_WARNED_OF = 5;
@@ -58,14 +59,14 @@ export class ProbeServers {
   attach(given: unknown): void {
     const server = serverRule(given, "attach(): the server");
     if (this.#attached.has(server)) return;
-    const answer = (req: IncomingMessage, res: ServerResponse) => {
-      if (answerProbe(this.#routes, req, res)) return true;
-      this.#onOther(req, res);
-      return false;
-    };
+    const attached = new AttachedServer(server, {
+      routes: this.#routes,
+      drainSignal: this.#drainSignal,
+      onOther: this.#onOther,
+    });
     // Or our checks would run twice for each probe.
     this.unadopt(server);
-    this.#attached.set(server, intercept(server, "request", RANK.attachment, answer));
+    this.#attached.set(server, intercept(server, "request", RANK.attachment, attached.intercept));
     noteAddress(server, this.#log);
   }
 
@@ -131,9 +132,12 @@ export class ProbeServers {
     if (this.#pathsWarnedOf.has(path)) return;
     this.#pathsWarnedOf.add(path);
     const inUse = this.#routes.filter(({ isExact }) => !isExact).map((route) => route.path);
+    const advice = path.includes("//")
+      ? "mend the doubled slash in its path"
+      : `point it at one of ${inUse.sort().join(", ")}, or give its path in ${PATH_VARIABLES.readiness} or ${PATH_VARIABLES.liveness}`;
     this.#log.warn(
       { path },
-      `a health checker probes a path that no health handler answers, so it will not see a drain or a failed check; point it at one of ${inUse.sort().join(", ")}, or give its path in ${PATH_VARIABLES.readiness} or ${PATH_VARIABLES.liveness}`,
+      `a health checker probes a path that no health handler answers, so it will not see a drain or a failed check; ${advice}`,
     );
   }
 

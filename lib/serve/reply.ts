@@ -24,7 +24,6 @@ export interface Reply {
 /** One media type's way to render results. */
 export interface Format {
   readonly type: string;
-  readonly showsDurations: boolean;
   root(report: Report, view: View): string;
   /** `reason` is undefined if the check passes. */
   check(result: CheckResult, reason: string | undefined, view: View): string;
@@ -37,6 +36,8 @@ export interface View {
   readonly verbose: boolean;
   /** The names that the request excludes and no check has. */
   readonly unknownExcludes: readonly string[];
+  /** When a check's last call ended, by `performance.now()`. */
+  calledAt(name: string): number | undefined;
   /** Whether this caller may see reasons and details. */
   isTrusted(): boolean;
 }
@@ -55,3 +56,7 @@ export function headersOf({ type, body }: Reply): Record<string, string> {
     "X-Content-Type-Options": "nosniff",
   };
 }
+
+/** The same probe, but its reply goes to a function. */
+export const replyingTo = (reply: Probe["reply"], probe: Probe): Probe =>
+  Object.create(probe, { reply: { value: reply } });

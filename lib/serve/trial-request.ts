@@ -7,6 +7,8 @@ import { guarded } from "../support/errors.js";
 import { MADE_UP } from "../support/marks.js";
 
 const NO_ANSWER_AFTER_MS = 10_000;
+// For the code that runs after a reply. No longer, since on Node 20 and 22 containing errors slows every promise.
+const CONTAINED_AFTER_REPLY_MS = 1000;
 const MAX_REPLY_BYTES = 64 * 1024;
 /** Those of HTTP/2, those of a body, and the one that would get us a body that we cannot read. */
 const DROPPED_HEADER = /^(:|content-length$|transfer-encoding$|expect$|accept-encoding$)/;
@@ -38,8 +40,8 @@ export interface RealProbe {
   readonly res: ServerResponse;
 }
 
-/** Never rejects. What the service throws for this request, before its reply or in the 10 s that it may take, crashes nothing. */
-export function sendTrial(real: RealProbe, url: string): Promise<TrialReply> {
+/** Never rejects. What the service throws for this request, before its reply or in the second after it, crashes nothing. */
+export function sendTrial(real: RealProbe, url: string, moreHeaders?: object): Promise<TrialReply> {
   // The server may have classes of its own. Those of HTTP/2 need a stream, so there Node's own must do.
   const classes =
     real.req.httpVersionMajor < 2
@@ -59,12 +61,15 @@ export function sendTrial(real: RealProbe, url: string): Promise<TrialReply> {
       // As after a real reply, the request ends and closes. The socket follows once the code that replied has run.
       req.resume();
       setImmediate(() => socket.destroy());
+      clearTimeout(giveUp);
+      setTimeout(() => stopContaining(), CONTAINED_AFTER_REPLY_MS).unref();
     };
+    const giveUp = setTimeout(() => end("no answer"), NO_ANSWER_AFTER_MS).unref();
     const socket = stubSocket(real.req.socket, (bytes) => {
       if (received.length < MAX_REPLY_BYTES) received = Buffer.concat([received, bytes]);
       else end();
     });
-    const req = fillLike(real.req, url, Reflect.construct(classes.IncomingMessage, [socket]));
+    const req = fillLike(real.req, url, moreHeaders, Reflect.construct(classes.IncomingMessage, [socket]));
     const res: ServerResponse = Reflect.construct(classes.ServerResponse, [req]);
     // With no chunk sizes in it, the body is as the service wrote it.
     res.useChunkedEncodingByDefault = false;
@@ -75,10 +80,6 @@ export function sendTrial(real: RealProbe, url: string): Promise<TrialReply> {
       if (!real.dispatch(req, res)) end("threw");
     };
     const stopContaining = containErrors(start, () => end("threw"));
-    setTimeout(() => {
-      end("no answer");
-      stopContaining();
-    }, NO_ANSWER_AFTER_MS).unref();
   });
 }
 
@@ -96,9 +97,14 @@ function announce(server: EventEmitter, socket: Socket): void {
   if (isSecure) tell("secureConnection", socket);
 }
 
-function fillLike(probe: IncomingMessage, url: string, req: IncomingMessage): IncomingMessage {
+function fillLike(
+  probe: IncomingMessage,
+  url: string,
+  moreHeaders: object | undefined,
+  req: IncomingMessage,
+): IncomingMessage {
   const host = probe.headers.host ?? probe.headers[":authority"];
-  const entries = Object.entries({ ...probe.headers, host }).filter(
+  const entries = Object.entries({ ...probe.headers, host, ...moreHeaders }).filter(
     ([name, value]) => value !== undefined && !DROPPED_HEADER.test(name),
   );
   Object.assign(req, {

@@ -17,22 +17,25 @@ export interface ServiceInfo {
   description?: string | undefined;
 }
 
+// The type of a method, which unlike that of a function also takes one whose `req` is a framework's own, such as Express's.
+type Predicate = { test(req: IncomingMessage): boolean }["test"];
+
 /** Options of `new Handler()`. */
 export interface HandlerOptions {
-  checks?: Checks;
+  checks?: Checks | undefined;
   /** The word in the last line, in logs and in metrics. Default `"healthz"`. */
-  name?: string;
+  name?: string | undefined;
   /** Deadline of one call of a check. Default 900, just under the kubelet's 1 s. */
   timeoutMs?: Milliseconds;
   /** Default 500. */
-  failureStatus?: number;
+  failureStatus?: number | undefined;
   /**
-   * Whether a check's own path shows why it fails, and whether JSON replies show details. By default only to a
+   * Whether a check's own path, and JSON replies, show reasons and details. By default only to a
    * caller on loopback, and never in production or under Kubernetes.
    */
-  exposeErrors?: boolean | ((req: IncomingMessage) => boolean);
+  exposeErrors?: boolean | Predicate | undefined;
   /** Shown at the root of JSON replies. */
-  info?: ServiceInfo;
+  info?: ServiceInfo | undefined;
   /** Logs changes of state. Default: a pino logger on standard output. */
-  logger?: Logger | NestLogger | false;
+  logger?: Logger | NestLogger | false | undefined;
 }

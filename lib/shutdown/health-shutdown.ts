@@ -184,7 +184,6 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     }
     const member = this.#newMember(way, options);
     this.#installed = member;
-    this.#health.log.load();
     this.#health.keepAliveOnly(given.map(({ server }) => server));
     member.take(given);
     owner.join(member);

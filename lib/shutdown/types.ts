@@ -39,26 +39,26 @@ export interface ShutdownOptions {
   /** Bounds the whole stop. Default 25000, or a little less than `KUBE_HEALTHZ_GRACE`. */
   timeoutMs?: Milliseconds;
   /** Start together as the drain begins: deregister here. */
-  onDrain?: ShutdownHook | readonly ShutdownHook[];
+  onDrain?: ShutdownHook | readonly ShutdownHook[] | undefined;
   /** Start together once the servers take no new connection: answer long polls here. */
-  onStopListening?: ShutdownHook | readonly ShutdownHook[];
+  onStopListening?: ShutdownHook | readonly ShutdownHook[] | undefined;
   /** Run in order once the connections are closed: end pools here. */
-  onClose?: ShutdownHook | readonly ShutdownHook[];
+  onClose?: ShutdownHook | readonly ShutdownHook[] | undefined;
   /** Default SIGTERM and SIGINT. */
-  signals?: NodeJS.Signals | readonly NodeJS.Signals[];
+  signals?: NodeJS.Signals | readonly NodeJS.Signals[] | undefined;
   /** On an uncaught exception or unhandled rejection: log it, run the sequence and exit with 1. Default false. */
-  drainOnCrash?: boolean;
+  drainOnCrash?: boolean | undefined;
   /**
    * Which callers are asked to connect again while readiness fails: `true` for all, `false` for none. By default,
    * those that have had five failures and no success.
    */
-  shedWhenUnready?: boolean;
+  shedWhenUnready?: boolean | undefined;
 }
 
 /** Options of `adopt()`. */
 export interface AdoptOptions extends ShutdownOptions {
   /** Servers that close in a way of their own: those of grpc-js, ws and socket.io. */
-  servers?: DrainableServer | readonly DrainableServer[];
+  servers?: DrainableServer | readonly DrainableServer[] | undefined;
 }
 
 /** What `gracefulShutdown()` and `adopt()` return. */

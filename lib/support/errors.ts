@@ -1,5 +1,5 @@
 import { maskErrorText } from "./mask.js";
-import { cutToBytes, inOneLine, withoutNumbers } from "./text.js";
+import { cutToBytes, inOneLine } from "./text.js";
 
 const UNREADABLE = "an error that cannot be read";
 const SECRET_FIELD = /pass|pwd|secret|token|auth|key/i;
@@ -7,7 +7,9 @@ const FRAME_START = "\n    at ";
 const MAX_NESTED_ERRORS = 20;
 const MAX_TEXT_BYTES = 2048;
 const MAX_STACK_BYTES = 8192;
-const ERROR_CHANGE_EVERY_MS = 60_000;
+const MAX_CAUSES = 5;
+// Masks shorten a text, so more of it is masked than will be kept.
+const MASKED_PER_BYTE_KEPT = 4;
 
 /** Also true for errors of another realm, as under Jest. */
 export function isError(value: unknown): value is Error {
@@ -19,57 +21,64 @@ export function toError(thrown: unknown): Error {
   try {
     if (isError(thrown)) return thrown;
     if (typeof thrown === "string") return new Error(thrown);
-    const message = (thrown as { message?: unknown } | null | undefined)?.message;
-    return new Error(typeof message === "string" ? message : `failed with ${String(thrown)}`);
+    return new Error(textOf(thrown));
   } catch {
     return new Error(UNREADABLE);
   }
 }
 
-/** Masks first, since a cut could leave half a secret in a form that is no longer recognised. */
-export function maskAndCut(text: string, maxBytes = MAX_TEXT_BYTES): string {
-  const masked = maskErrorText(text);
-  if (Buffer.byteLength(masked) <= maxBytes) return masked;
-  const note = `... (cut at ${maxBytes / 1024} KiB)`;
-  return cutToBytes(masked, maxBytes - note.length) + note;
+/** Of a thrown object, its message and the fields that a log would keep of an Error. */
+function textOf(thrown: unknown): string {
+  const { message, error, ...others } = Object(thrown) as Record<string, unknown>;
+  if (typeof message !== "string" && String(thrown) !== "[object Object]")
+    return `failed with ${String(thrown)}`;
+  const fields = plainFieldsOf({ error: (error as Error | undefined)?.message ?? error, ...others });
+  const json = JSON.stringify(Object.fromEntries(fields));
+  if (typeof message !== "string") return `failed with ${json}`;
+  return fields.length > 0 ? `${message} ${json}` : message;
 }
 
-/** The message of any thrown value, with secrets masked, and at most 2 KiB long. */
-export function describeError(thrown: unknown): string {
+/** Fields that hold objects are dropped, since drivers hang their whole configuration, or the AUTH command, on an error. */
+function plainFieldsOf(error: object): [string, unknown][] {
+  const isPlain = (value: unknown) => ["string", "number", "boolean"].includes(typeof value);
+  return Object.entries(error).filter(([key, value]) => isPlain(value) && !SECRET_FIELD.test(key));
+}
+
+/** The message of any thrown value, followed by those of its causes: "fetch failed" says nothing by itself. Not masked. */
+export function messageOf(thrown: unknown): string {
   try {
-    const { message, errors } = toError(thrown) as AggregateError;
-    // Node reports a host that refused on every address as an AggregateError with no message.
-    const text =
-      message === "" && Array.isArray(errors) ? errors.map((e) => toError(e).message).join("; ") : message;
-    return maskAndCut(text);
+    let text = "";
+    for (let depth = 0, next = thrown; depth === 0 || (next != null && depth < MAX_CAUSES); depth++) {
+      const { message, errors, cause } = toError(next) as AggregateError;
+      // Node reports a host that refused on every address as an AggregateError with no message.
+      const own =
+        message === "" && Array.isArray(errors)
+          ? errors.map((each) => toError(each).message).join("; ")
+          : message;
+      if (!text.includes(own)) text += text ? `: ${own}` : own;
+      next = cause;
+    }
+    return text;
   } catch {
     return UNREADABLE;
   }
 }
 
-/** Follows the errors of one outage, and says when one differs enough from the last to be told. */
-export class ErrorChanges {
-  #told: Error;
-  #quietUntil = 0;
-
-  constructor(first: Error) {
-    this.#told = first;
-  }
-
-  /** The first change is news at once, and later ones once a minute. */
-  isNews(error: Error): boolean {
-    if (error === this.#told || performance.now() < this.#quietUntil) return false;
-    if (withoutNumbers(describeError(error)) === withoutNumbers(describeError(this.#told))) return false;
-    this.#told = error;
-    this.#quietUntil = performance.now() + ERROR_CHANGE_EVERY_MS;
-    return true;
-  }
+/** Masks a text, and cuts it to `maxBytes`. */
+export function maskAndCut(text: string, maxBytes = MAX_TEXT_BYTES): string {
+  // Masking a megabyte would block the event loop. The last word of what is kept goes too, as it may be half a secret.
+  const isLong = text.length > maxBytes * MASKED_PER_BYTE_KEPT;
+  const kept = isLong ? (/^.*[\s"]/s.exec(text.slice(0, maxBytes * MASKED_PER_BYTE_KEPT))?.[0] ?? "") : text;
+  const masked = maskErrorText(kept);
+  if (!isLong && Buffer.byteLength(masked) <= maxBytes) return masked;
+  const note = `... (cut at ${maxBytes / 1024} KiB)`;
+  return cutToBytes(masked, maxBytes - note.length) + note;
 }
 
-/**
- * A copy that is fit for a log. Fields that hold objects are dropped, since drivers hang their
- * whole configuration, or the AUTH command itself, on an error. No text in it can forge a line.
- */
+/** The message of any thrown value with its causes, masked, and at most 2 KiB long. */
+export const describeError = (thrown: unknown): string => maskAndCut(messageOf(thrown));
+
+/** A copy that is fit for a log: masked, with its causes in its message, and with no text that could forge a line. */
 export function redactError(thrown: unknown, seen = new Set<unknown>()): Error {
   const copy = new Error(inOneLine(describeError(thrown)));
   const hide = (key: string, value: unknown) =>
@@ -82,13 +91,16 @@ export function redactError(thrown: unknown, seen = new Set<unknown>()): Error {
     hide("name", inOneLine(maskAndCut(error.name)));
     // pino logs the constructor's name as `type`.
     hide("constructor", error.constructor);
-    hide("stack", redactStack(error, copy.message));
-    for (const [key, value] of Object.entries(error)) {
-      if (Object.hasOwn(copy, key) || SECRET_FIELD.test(key)) continue;
-      if (typeof value === "string") Object.assign(copy, { [key]: inOneLine(maskAndCut(value)) });
-      if (typeof value === "number" || typeof value === "boolean") Object.assign(copy, { [key]: value });
+    // As text, since pino would add the message of a `cause` a second time.
+    const cause =
+      isError(error.cause) && isNew(error.cause)
+        ? `\ncaused by: ${redactError(error.cause, seen).stack}`
+        : "";
+    hide("stack", redactStack(error, copy.message) + cause);
+    for (const [key, value] of plainFieldsOf(error)) {
+      if (!Object.hasOwn(copy, key) && key !== "cause")
+        Object.assign(copy, { [key]: typeof value === "string" ? inOneLine(maskAndCut(value)) : value });
     }
-    if (isNew(error.cause)) hide("cause", redactError(error.cause, seen));
     if (Array.isArray(error.errors)) {
       hide(
         "errors",
@@ -116,7 +128,7 @@ function redactStack({ stack = "", message }: Error, redactedMessage: string): s
 export function guarded<T>(callback: () => T, onError: (error: unknown) => void = () => {}): T | undefined {
   try {
     const value = callback();
-    Promise.resolve(value).catch(onError);
+    if (typeof value === "object") Promise.resolve(value).catch(onError);
     return value;
   } catch (error) {
     onError(error);

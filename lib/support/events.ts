@@ -10,9 +10,9 @@ export class Events<Payloads> {
   readonly #listeners: { [Name in keyof Payloads]?: readonly Listener<Payloads[Name]>[] } = {};
   readonly #deliveries: (() => void)[] = [];
   readonly #nameRule: Rule<unknown>;
-  readonly #log: Log;
+  readonly #log: Pick<Log, "error">;
 
-  constructor(names: readonly (keyof Payloads)[], log: Log) {
+  constructor(names: readonly (keyof Payloads)[], log: Pick<Log, "error">) {
     this.#nameRule = oneOf(names);
     this.#log = log;
   }

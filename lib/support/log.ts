@@ -7,8 +7,8 @@ import {
   type Logger,
   loadDefaultLogger,
   type NestLogger,
-  plainLogger,
 } from "./loggers.js";
+import { maskData } from "./mask.js";
 import { hasMethods, optional, rule } from "./options.js";
 
 const FLUSH_TIMEOUT_MS = 250;
@@ -22,28 +22,14 @@ export const loggerRule = optional(
   ),
 );
 
-/** The one way to a user's logger: it redacts `err`, and survives a logger that throws. */
+/** The one way to a user's logger: it masks `err` and `details`, and survives a logger that throws. */
 export class Log {
-  #logger: Logger | undefined;
-  #loading: Promise<void> | undefined;
-  /** The lines that wait for the default logger. Undefined once there is a logger, or if there is to be none. */
-  #waiting: ((logger: Logger) => unknown)[] | undefined;
+  #logger: Logger | false | undefined;
 
-  /** `createHealth` gives its own log to each of its Handlers. */
-  static of(logger: Logger | NestLogger | false | undefined): Log {
-    return logger instanceof Log ? logger : new Log(logger);
-  }
-
-  /** A lazy log loads the default logger only at `load()`, or for its first line. */
-  constructor(logger: Logger | NestLogger | false | undefined, isLazy = false) {
-    if (logger === undefined) this.#waiting = [];
-    else if (logger && !("info" in logger)) this.#logger = fromNest(logger);
-    else if (logger) this.#logger = "transports" in logger ? fromWinston(logger) : logger;
-    if (!isLazy) this.load();
-  }
-
-  load(): void {
-    if (this.#waiting) this.#loading ??= loadDefaultLogger().then((logger) => this.#use(logger));
+  /** With no logger, pino is loaded for the first line. It takes 20 ms and 6 MB, and a healthy process may never log. */
+  constructor(logger: Logger | NestLogger | false | undefined) {
+    if (logger && !("info" in logger)) this.#logger = fromNest(logger);
+    else this.#logger = logger && "transports" in logger ? fromWinston(logger) : logger;
   }
 
   info(fields: object, message: string): void {
@@ -66,8 +52,7 @@ export class Log {
 
   /** Resolves when the lines so far are written, or after 250 ms if the logger is stuck. */
   async flush(): Promise<void> {
-    await this.#loading;
-    const logger = this.#logger;
+    const logger = this.#logger || undefined;
     if (!logger?.flush) return;
     const flushed = () =>
       new Promise<void>((done) =>
@@ -81,21 +66,17 @@ export class Log {
 
   /** For a process that is exiting, and will run no more callbacks. */
   flushNow(): void {
-    if (this.#waiting) this.#use(plainLogger());
-    guarded(() => this.#logger?.flush?.(() => {}));
-  }
-
-  #use(logger: Logger): void {
-    const waiting = this.#waiting ?? [];
-    this.#logger = logger;
-    this.#waiting = undefined;
-    for (const write of waiting) guarded(() => write(logger));
+    guarded(() => (this.#logger || undefined)?.flush?.(() => {}));
   }
 
   #write(level: Level, fields: object, message: string): void {
-    const write = (logger: Logger) =>
-      logger[level]("err" in fields ? { ...fields, err: redactError(fields.err) } : fields, message);
-    guarded(() => (this.#logger ? write(this.#logger) : this.#waiting?.push(write)));
-    this.load();
+    this.#logger ??= loadDefaultLogger();
+    const logger = this.#logger;
+    if (!logger) return;
+    guarded(() => {
+      const details = "details" in fields && { details: maskData(fields.details) };
+      const err = "err" in fields && { err: redactError(fields.err) };
+      return logger[level]({ ...fields, ...details, ...err }, message);
+    });
   }
 }

@@ -20,23 +20,25 @@ export type Level = "info" | "warn" | "error";
 
 type Fields = { check?: string; err?: { message: string } };
 
+/** The path of the running bundle, which the build fills in for each module format. */
+declare const OWN_FILE: string | undefined;
+
 const NAME = "kube-healthz";
 const PINO_LEVELS = { info: 30, warn: 40, error: 50 };
 const MAX_UNWRITTEN_BYTES = 2 ** 20;
 
-/** pino on standard output. */
-export async function loadDefaultLogger(): Promise<Logger> {
+/** pino on standard output. It loads synchronously, since the process may exit right after its first line. */
+export function loadDefaultLogger(): Logger {
   try {
-    const { default: pino } = await import("pino");
-    const logger: Logger = pino({ name: NAME }, standardOutput);
-    return logger;
+    const load = process.getBuiltinModule("node:module").createRequire(OWN_FILE as string);
+    return load("pino")({ name: NAME }, standardOutput);
   } catch {
-    // pino is CommonJS, and cannot load inside an ESM bundle that has no `require`.
+    // A service's bundler has moved this code away from node_modules.
     return plainLogger();
   }
 }
 
-/** Writes pino's lines without pino, for where that cannot be loaded or there is no time to load it. */
+/** Writes pino's lines without pino, for where that cannot be loaded. */
 export function plainLogger(write = (line: string) => standardOutput.write(line)): Logger {
   const hostname = process.getBuiltinModule("node:os").hostname();
   const logger = loggerFrom((level, fields, msg) => {

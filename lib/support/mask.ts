@@ -1,9 +1,11 @@
-// Every pattern here takes time in proportion to the text's length: a message can be megabytes long.
+// Every pattern here takes time in proportion to the text's length.
 
 const MASK = "***";
 
 const SECRET_WORD =
   "(?:password|passwd|pwd|passphrase|secret|token|credentials?|signature|(?:api|access|account|private|secret)[_-]?key)";
+/** "pass" counts only as a whole name, as in nodemailer's settings, and not in "bypass". */
+const SECRET_FIELD = String.raw`(?:${SECRET_WORD}|(?<![a-z\d])pass)`;
 const SECRET_NAME = new RegExp(`${SECRET_WORD}|authorization|cookie|(?:^|[^a-z])(?:pass|auth|key|sig)$`, "i");
 const PLAIN_WORD = String.raw`(?:yes|no|not|null|undefined|missing|required|invalid|expired)(?:[\s).,;]|$)`;
 const QUOTED = String.raw`"[^"\\]*(?:(?:\\[^]|"")[^"\\]*)*"?|'[^'\\]*(?:(?:\\[^]|'')[^'\\]*)*'?`;
@@ -16,14 +18,16 @@ const SECRETS = [
   String.raw`(; ?${SECRET_WORD} ?= ?)[^\s;"'{][^;\n]*(?=;)`,
   String.raw`(${SECRET_WORD}(?:=| = ))(?:${QUOTED}|\{[^}]*\}?|[^\s;"']+)`,
   // A field of JSON, or of a printed object. Without quotes, "token: expired" would lose its point.
-  `(${SECRET_WORD}["']?: ?)(?:${QUOTED})`,
+  `(${SECRET_FIELD}["']?: ?)(?:${QUOTED})`,
+  // Redis quotes the words of a command that it does not know, such as HELLO 3 AUTH user password.
+  "(['`]auth['`],? )(?=['`]|with args)[^\\n]+",
   String.raw`(authorization["']? ?[:=] ?["']?(?:bearer|basic|token|negotiate|apikey) +)[^\s"']+`,
   String.raw`((?:authorization|cookie|x-[a-z-]{0,32}(?:key|token))["']? ?: ?)(?:${QUOTED}|[^\n]+)`,
   String.raw`(\bbearer )[\w.~+/=-]{20}[\w.~+/=-]*`,
   // As in YAML. MySQL says "(using password: YES)".
   String.raw`((?:password|passwd|pwd|passphrase|secret|api[_-]?key): +)(?!${PLAIN_WORD})[^\s"']+`,
   // After the other words, only a value with a digit in it, or a long one.
-  String.raw`(${SECRET_WORD}: +)(?=[^\s"'\d]{0,19}\d|[^\s"']{20})[^\s"']+`,
+  String.raw`(${SECRET_FIELD}: +)(?=[^\s"'\d]{0,19}\d|[^\s"']{20})[^\s"']+`,
   String.raw`(--[a-z-]{0,32}?(?:${SECRET_WORD}|pass) +)(?:${QUOTED}|[^\s"'-][^\s"']*)`,
   String.raw`((?<![a-z\d])pass=)(?:${QUOTED}|[^\s;"']+)`,
 ];
@@ -33,7 +37,7 @@ const ANY_SECRET = new RegExp(SECRETS.join("|"), "gi");
 const VARIABLE = new RegExp(String.raw`([A-Z\d]_(?:KEY|AUTH|PW)=)(?:${QUOTED}|[^\s;"']+)`, "g");
 const JWT = /(?<![\w-])eyJ[\w-]+(?:\.[\w-]*){2,4}/g;
 // JSON inside a JSON string. The value ends at a quote with as many backslashes as the one that began it.
-const ESCAPED_FIELD = new RegExp(String.raw`(${SECRET_WORD}(\\{1,7})": ?)\2"(?:.*?(?<!\\)\2"|.*)`, "gis");
+const ESCAPED_FIELD = new RegExp(String.raw`(${SECRET_FIELD}(\\{1,7})": ?)\2"(?:.*?(?<!\\)\2"|.*)`, "gis");
 
 /** Commands whose short flag holds a secret. The same letter means something else to other commands. */
 const COMMAND_FLAGS = [
@@ -45,11 +49,11 @@ const COMMAND_FLAGS = [
 const COMMAND_SECRET = new RegExp(String.raw`(${COMMAND_FLAGS.join("|")})(?:${QUOTED}|[^\s"']+)`, "g");
 
 // The punctuation at the end belongs to the sentence around the URL.
-const WEB_PATH = /(https?:\/\/[^\s/?#"'<>]*)[/?#]([^\s"<>]*[^\s"'<>.,:;)\]/])/gi;
+const WEB_PATH = /((?:https?|wss?):\/\/[^\s/?#"'<>]*)[/?#]([^\s"<>]*[^\s"'<>.,:;)\]/])/gi;
 // Words and small numbers, such as "getUser", "v2" or "report-2026.pdf". Anything else may be a token.
 const PLAIN_SEGMENT = /^(?:[._-]|v?\d{1,5}(?![\da-z])|[A-Z]?[a-z]{1,15}(?![\da-z])){0,12}$/;
 
-const URL_AFTER_SCHEME = /(https?)?:\/\/\S*?(?=(?:https?)?:\/\/|\s|$)/gi;
+const URL_AFTER_SCHEME = /(https?|wss?)?:\/\/\S*?(?=(?:https?|wss?)?:\/\/|\s|$)/gi;
 const USER_THEN_COLON = /^[^:/[]*:/;
 const PORT_THEN_PATH = /^\d+[/?#]/;
 const LONE_TOKEN = /^[^:/?#@]+(?=:?@[^@]*$|:x-oauth-basic@)/;
@@ -78,15 +82,11 @@ export function maskPath(path: string): string {
 function maskUrl(url: string, webScheme: string | undefined): string {
   const start = url.indexOf("://") + 3;
   const rest = url.slice(start);
-  return url.slice(0, start) + (webScheme ? maskWebCredentials(rest) : maskPassword(rest));
-}
-
-// On the web, a user name with no password is a token. For a database it is only a name.
-function maskWebCredentials(rest: string): string {
-  const authority = rest.split(/[/?#]/, 1)[0] as string;
-  const token = LONE_TOKEN.exec(authority)?.[0];
-  if (token) return MASK + rest.slice(token.length);
-  return PORT_THEN_PATH.test(rest.replace(USER_THEN_COLON, "")) ? rest : maskPassword(rest);
+  const hasOnlyPort = webScheme && PORT_THEN_PATH.test(rest.replace(USER_THEN_COLON, ""));
+  // A user name with no password is often a token, as for NATS or a git host.
+  const token = LONE_TOKEN.exec(rest.split(/[/?#]/, 1)[0] as string)?.[0];
+  const masked = hasOnlyPort || (webScheme && token) ? rest : maskPassword(rest);
+  return url.slice(0, start) + (token ? MASK + masked.slice(token.length) : masked);
 }
 
 // People leave "@" and "/" unescaped in passwords, so the mask runs to the last "@" that could end one.
@@ -98,7 +98,7 @@ function maskPassword(rest: string): string {
 
 /** A copy of JSON data in which secrets are hidden, whether a key gives them away or their text does. */
 export function maskData(data: unknown): unknown {
-  if (typeof data === "string") return maskSecrets(data);
+  if (typeof data === "string") return maskErrorText(data);
   if (typeof data !== "object" || data === null) return data;
   if (Array.isArray(data)) return data.map(maskData);
   const isSecret = (key: string) => SECRET_NAME.test(key.replace(/(?<=[a-z])(?=[A-Z])/g, "_"));

@@ -1,6 +1,6 @@
 // What the main thread and the worker tell each other.
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from "node:http";
-import type { Health, Status } from "../index.js";
+import type { Health } from "../index.js";
 
 export interface WorkerSettings {
   readonly port: number;
@@ -10,6 +10,7 @@ export interface WorkerSettings {
   readonly paths: Health["paths"];
   /** The names of the three Handlers, for the last line of a reply. */
   readonly names: Readonly<Record<"liveness" | "readiness" | "startup", string>>;
+  readonly failureStatuses: Readonly<Record<"liveness" | "readiness" | "startup", number>>;
   readonly terminationLog: string | false;
   /** Shared memory, with the three slots below. */
   readonly counters: Int32Array;
@@ -46,5 +47,5 @@ export interface RelayedReply {
 export interface CheckNews {
   readonly group: "liveness" | "startup";
   readonly name: string;
-  readonly state: Status | "no result" | "removed";
+  readonly state: "pass" | "fail" | "fails, but is optional" | "no result" | "removed";
 }

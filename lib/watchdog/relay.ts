@@ -1,7 +1,7 @@
 // The main thread's half of the watchdog.
 import { IncomingMessage, type OutgoingHttpHeaders, ServerResponse } from "node:http";
 import { Socket } from "node:net";
-import type { CheckChange, Health, Middleware } from "../index.js";
+import type { CheckResult, Health, Middleware } from "../index.js";
 import { detached } from "../support/process.js";
 import {
   BEATS,
@@ -54,13 +54,17 @@ export function sendCheckNews(health: Health, send: (news: CheckNews) => void): 
   const stoppers = (["liveness", "startup"] as const).map((group) => {
     const handler = health[group];
     const added = ({ name }: { name: string }) => send({ group, name, state: "no result" });
-    const changed = ({ name, status }: Pick<CheckChange, "name" | "status">) =>
-      send({ group, name, state: status });
+    const tell = ({ name, status, optional }: CheckResult) => {
+      if (optional) send({ group, name, state: "fails, but is optional" });
+      else send({ group, name, state: status === "fail" ? "fail" : "pass" });
+    };
+    const changed = ({ name }: { name: string }) => {
+      for (const check of handler.snapshot().checks) if (check.name === name) tell(check);
+    };
     const removed = ({ name }: { name: string }) => send({ group, name, state: "removed" });
 
     for (const name of handler.names()) added({ name });
-    for (const { name, status } of handler.snapshot().checks)
-      if (status !== "excluded") changed({ name, status });
+    for (const check of handler.snapshot().checks) tell(check);
     handler.on("add", added).on("change", changed).on("remove", removed);
     return () => handler.off("add", added).off("change", changed).off("remove", removed);
   });

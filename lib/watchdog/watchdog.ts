@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { Worker } from "node:worker_threads";
-import type { Health, Logger, NestLogger } from "../index.js";
+import type { Handler, Health, Logger, NestLogger } from "../index.js";
 import { Log, loggerRule } from "../support/log.js";
 import {
   hostToBind,
@@ -12,7 +12,7 @@ import {
   shape,
   withMethods,
 } from "../support/options.js";
-import { detached } from "../support/process.js";
+import { detached, ownKey } from "../support/process.js";
 import type { RelayedRequest, WorkerSettings } from "./messages.js";
 import { answerRelayed, sendCheckNews, sendHeartbeats } from "./relay.js";
 import { WORKER_SOURCE } from "./worker-source.generated.js";
@@ -27,7 +27,7 @@ export interface WatchdogOptions {
   maxStallMs?: Milliseconds;
   /** How long it may be blocked before its stack goes to standard error, or false for never. Default 2000. */
   traceAfterMs?: Milliseconds | false;
-  logger?: Logger | NestLogger | false;
+  logger?: Logger | NestLogger | false | undefined;
 }
 
 /** A running watchdog. */
@@ -63,7 +63,14 @@ export async function startWatchdog(health: Health, options: WatchdogOptions): P
   const probes = health.middleware();
   const counters = new Int32Array(new SharedArrayBuffer(3 * Int32Array.BYTES_PER_ELEMENT));
   const names = { liveness: liveness.name, readiness: readiness.name, startup: startup.name };
-  const workerData: WorkerSettings = { ...given, paths, names, terminationLog, counters };
+  const failureStatusOf = (handler: Handler): number =>
+    Reflect.get(handler, ownKey("handler"))?.failureStatus() ?? 500;
+  const failureStatuses = {
+    liveness: failureStatusOf(liveness),
+    readiness: failureStatusOf(readiness),
+    startup: failureStatusOf(startup),
+  };
+  const workerData: WorkerSettings = { ...given, paths, names, failureStatuses, terminationLog, counters };
 
   // From a string that our build makes, and not from a file, so that a user's bundler neither misses nor rewrites it.
   // With no flags and no environment, the worker loads none of the application's preloaded modules.

@@ -9,6 +9,7 @@ const PARTS = [
   "prober",
   "discovery",
   "memory",
+  "masking",
   "footprint",
   "peers",
   "cluster",

@@ -5,16 +5,30 @@ import { cpuMicros, serveParent } from "./tools.js";
 
 const { library, stack = "node:http", count = 1, kind = "plain", redisPort } = JSON.parse(process.argv[2]);
 
+const nextTurn = () => new Promise(setImmediate);
 let pings = 0;
 const redis = redisPort && new (await import("ioredis")).Redis(redisPort, "127.0.0.1");
 const makeCheck = {
   plain: () => async () => {},
+  io: () => () => nextTurn(),
+  "io, one failing": (index) => async () => {
+    await nextTurn();
+    if (index === 0) throw new Error("connect ECONNREFUSED");
+  },
+  "100 rows": () => {
+    const rows = Array.from({ length: 100 }, (_, index) => ({
+      name: `job-${index}`,
+      state: "done",
+      tries: index,
+    }));
+    return () => nextTurn().then(() => rows);
+  },
   redis: () => async () => {
     pings++;
     await redis.ping();
   },
 }[kind];
-const checks = Object.fromEntries(Array.from({ length: count }, (_, i) => [`check${i}`, makeCheck()]));
+const checks = Object.fromEntries(Array.from({ length: count }, (_, i) => [`check${i}`, makeCheck(i)]));
 
 const app = stack === "express" ? (await import("express")).default() : undefined;
 function serve(listener) {
@@ -62,7 +76,7 @@ const libraries = {
 
   async "kube-healthz"() {
     const { Handler } = await import("kube-healthz");
-    return serve(new Handler({ checks }).middleware(app ? {} : { path: "/readyz" }));
+    return serve(new Handler({ checks, logger: false }).middleware(app ? {} : { path: "/readyz" }));
   },
 
   // It takes one function for each path, and answers ahead of Express.

@@ -35,9 +35,9 @@ export function serveParent(ready, answer) {
 
 /**
  * Probes over keep-alive connections, one at a time on each, until either limit is reached.
- * Returns how many were answered, and throws on any status but 200.
+ * Returns how many were answered, and throws on any status but 200, or with `fails`, on any but a server's error.
  */
-export async function probeMany(port, { probes, ms, connections = 16, path = "/readyz" }) {
+export async function probeMany(port, { probes, ms, connections = 16, path = "/readyz", fails = false }) {
   const userAgent = path === "/readyz" ? "kube-probe/1.34" : "node";
   const request = `GET ${path} HTTP/1.1\r\nHost: 127.0.0.1\r\nUser-Agent: ${userAgent}\r\nAccept: */*\r\n\r\n`;
   const endAt = performance.now() + ms;
@@ -54,7 +54,8 @@ export async function probeMany(port, { probes, ms, connections = 16, path = "/r
     socket.on("data", (text) => {
       reply += text;
       if (!isWhole(reply)) return;
-      if (!reply.startsWith("HTTP/1.1 200")) socket.destroy(new Error(`unexpected reply: ${reply}`));
+      if (!reply.startsWith(fails ? "HTTP/1.1 50" : "HTTP/1.1 200"))
+        socket.destroy(new Error(`unexpected reply: ${reply}`));
       reply = "";
       next();
     });

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import vm from "node:vm";
 import fc from "fast-check";
-import { Handler, ping, verdict } from "kube-healthz";
+import { createHealth, Handler, ping, verdict } from "kube-healthz";
 import { describe, expect, test, vi } from "vitest";
 import {
   blockEventLoop,
@@ -36,6 +36,12 @@ describe("verdicts", () => {
     ["an Error of another realm", () => vm.runInNewContext('new Error("foreign")'), "foreign"],
     ["a Response that is not ok", () => new Response("", { status: 503 }), "check returned HTTP status 503"],
     ["a foreign promise that rejects", () => vm.runInNewContext('Promise.reject("nope")'), "nope"],
+    [
+      "a thrown plain object",
+      () => Promise.reject({ code: "E7", token: "x", pool: {} }),
+      'failed with {"code":"E7"}',
+    ],
+    ["an Error with causes", () => new Error("a", { cause: new Error("b", { cause: "c" }) }), "a: b: c"],
     ["an AggregateError with no message", () => new AggregateError([new Error("a"), new Error("b")]), "a; b"],
   ])("%s fails", async (_name, check, message) => {
     const { port } = await serve(handlerOf(check).middleware());
@@ -179,6 +185,55 @@ describe("deadlines", () => {
       console.log((await handler.run()).status);`);
     expect([await program.exited, program.output]).toEqual([0, "fail\n"]);
   });
+});
+
+describe("a check that is removed during a probe", () => {
+  test("is left out of it", async () => {
+    const handler = new Handler({ logger: false, timeoutMs: 600_000, checks: { db: hang, ping } });
+    const report = handler.run();
+    handler.remove("db");
+    expect(await report).toMatchObject({ status: "pass", checks: [{ name: "ping" }] });
+  });
+
+  test("still answers it, if it is replaced in the same tick", async () => {
+    const answer = deferred();
+    const handler = handlerOf(() => answer.promise, { timeoutMs: 600_000 });
+    const report = statusOf(handler);
+    handler.remove("db");
+    handler.add("db", ping);
+    await sleep(10);
+    answer.resolve(false);
+    expect(await report).toBe("fail");
+  });
+});
+
+test.each([
+  ["passes", (answer) => () => answer.promise, "pass"],
+  [
+    "has read its signal does not pass",
+    (answer) =>
+      ({ signal }) =>
+        signal && answer.promise,
+    "fail",
+  ],
+])("a start-up check that answers after its deadline and %s", async (_name, makeCheck, status) => {
+  const [advance, answer] = [fakeTime(), deferred()];
+  const warm = vi.fn(hang).mockImplementationOnce(makeCheck(answer));
+  const { readiness } = createHealth({ logger: false, startup: { warm } });
+  const probeFor900Ms = async () => (await Promise.all([statusOf(readiness), advance(900)]))[0];
+  expect(await probeFor900Ms()).toBe("fail");
+  // A second call is out as the first one answers, and then times out.
+  const second = probeFor900Ms();
+  answer.resolve();
+  await second;
+  expect(await probeFor900Ms()).toBe(status);
+});
+
+test("calls that begin together share one timer", async () => {
+  const advance = fakeTime();
+  void new Handler({ logger: false, checks: { a: hang, b: hang, c: hang } }).run();
+  await advance(0);
+  expect(vi.getTimerCount()).toBe(1);
 });
 
 describe("stuck calls", () => {

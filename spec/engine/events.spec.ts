@@ -77,7 +77,7 @@ describe("the status event", () => {
   });
 });
 
-test("calls are timed only while the call event has a listener", async () => {
+test("the call event tells of each call, until its listener is removed", async () => {
   const handler = new Handler({ logger: false, checks: { db: fail(), ping } });
   const { port } = await serve(handler.middleware());
   const listener = vi.fn();
@@ -89,7 +89,6 @@ test("calls are timed only while the call event has a listener", async () => {
     { name: "db", passed: false, durationMs: expect.any(Number) },
     { name: "ping", passed: true, durationMs: expect.any(Number) },
   ]);
-  expect(handler.snapshot().checks.map(({ durationMs }) => durationMs)).toEqual([undefined, undefined]);
 });
 
 test("name, names, add and remove describe the checks", () => {

@@ -24,16 +24,11 @@ describe("cacheMs", () => {
     expect(seen).toEqual(["pass", "pass", "fail", "fail", "pass"]);
   });
 
-  test("a result from a text probe has a duration only if its call waited for I/O", async () => {
-    const checks = {
-      quick: { check: ping, cacheMs: 600_000 },
-      slow: { check: () => new Promise(setImmediate), cacheMs: 600_000 },
-    };
-    const handler = new Handler({ logger: false, checks });
+  test("a reused result keeps its call's duration", async () => {
+    const handler = handlerOf({ check: ping, cacheMs: 600_000 });
     await get((await serve(handler.middleware())).port, "/");
     expect((await handler.run()).checks).toStrictEqual([
-      { name: "quick", status: "pass" },
-      { name: "slow", status: "pass", durationMs: expect.toSatisfy(Number.isFinite) },
+      { name: "db", status: "pass", durationMs: expect.any(Number) },
     ]);
   });
 });
@@ -103,13 +98,20 @@ describe("thresholds", () => {
 });
 
 describe("intervalMs", () => {
-  test("starts at once, fails until its first result, and is never called by a probe", async () => {
+  test("a probe waits for the first result for the Handler's timeoutMs at most", async () => {
+    const advance = fakeTime();
+    const report = handlerOf({ check: hang, intervalMs: 1000, timeoutMs: 60_000 }).run();
+    await advance(900);
+    expect((await report).checks).toEqual([
+      { name: "db", status: "fail", error: new Error("no result yet") },
+    ]);
+  });
+
+  test("starts at once, passes its first probe, and is never called by one", async () => {
     const advance = fakeTime();
     const check = scripted("+-");
     const handler = handlerOf({ check, intervalMs: 1000 });
-    expect((await handler.run()).checks).toEqual([
-      { name: "db", status: "fail", error: new Error("no result yet") },
-    ]);
+    expect(await statusOf(handler)).toBe("pass");
     await advance(999);
     expect([await statusOf(handler), await statusOf(handler), check.mock.calls.length]).toEqual([
       "pass",
@@ -169,7 +171,7 @@ describe("optional", () => {
     expect(await httpStatusOf(port, "/db")).toBe(500);
     expect(await handler.run()).toMatchObject({
       status: "warn",
-      checks: [{ status: "warn", error: new Error("boom") }],
+      checks: [{ status: "warn", optional: true, error: new Error("boom") }],
     });
     expect(await statusOf(handler.add("a", fail()))).toBe("fail");
   });

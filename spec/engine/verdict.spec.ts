@@ -1,9 +1,20 @@
 import { once } from "node:events";
 import http from "node:http";
 import { createRequire } from "node:module";
+import Knex from "knex";
 import { Handler, verdict } from "kube-healthz";
+import * as checks from "kube-healthz/checks";
+import { EurekaClient, EurekaDiscovery } from "kube-healthz/eureka";
+import { HttpProber } from "kube-healthz/prober";
+import { MongoClient } from "mongodb";
+import mysql from "mysql2";
+import pg from "pg";
+import { createClient } from "redis";
+import { Sequelize } from "sequelize";
+import { DataSource } from "typeorm";
 import { describe, expect, test, vi } from "vitest";
-import { get, serve, until } from "../support/index.js";
+import cases from "../fixtures/result-cases.json" with { type: "json" };
+import { get, serve, tls, until } from "../support/index.js";
 
 const handlerOf = (db, options = {}) => new Handler({ logger: false, checks: { db }, ...options });
 const resultOf = async (value) => (await handlerOf(() => value).run()).checks[0];
@@ -26,15 +37,19 @@ test("each kind sets the status, the error and the details", async () => {
   expect((await resultOf({ status: "warn" })).status).toBe("pass");
 });
 
-test("in text, a warning is an optional check's failure to the byte", async () => {
-  const paths = ["/", "/?verbose", "/db"];
-  expect(
-    await replies(
-      handlerOf(() => verdict.warn("lags", { a: 1 })),
-      paths,
-    ),
-  ).toEqual(await replies(handlerOf({ check: () => new Error("lags"), optional: true }), paths));
-});
+test.each([false, true])(
+  "a warning passes at its own path, also if the check is optional: %s",
+  async (optional) => {
+    const handler = handlerOf({ check: () => verdict.warn("lags"), optional });
+    expect(await replies(handler, ["/?verbose", "/db"])).toEqual([
+      "[+]db degraded: ok\nhealthz check passed\n",
+      "ok",
+    ]);
+    const { status, body } = await get((await serve(handler.middleware())).port, "/db?format=json");
+    expect([status, JSON.parse(body)]).toMatchObject([200, { status: "warn", output: "lags" }]);
+    expect(handler.snapshot().checks[0]).not.toHaveProperty("optional");
+  },
+);
 
 test("thresholds count warnings, and one failure does not fail a degraded check", async () => {
   const check = vi.fn();
@@ -90,7 +105,6 @@ describe("details", () => {
       pool: [{ dbPassword: "***", API_KEY: "***", signingKey: "***", url: "pg://u:***@db" }],
     };
     for (const body of [root, own]) expect(JSON.parse(body).checks.db[0].details).toEqual(masked);
-    expect(root).not.toContain("the reason");
     (await handler.run()).checks[0].details.lag = 0;
     expect(handler.snapshot().checks[0].details).toEqual(details);
   });
@@ -116,8 +130,69 @@ test("info is at the root of JSON replies, for every caller", async () => {
   expect(() => new Handler({ info: { version: 1 } })).toThrow(/info.version must be a string/);
 });
 
+test.each(cases)("a result such as $what is a $status", async ({ result, status }) => {
+  expect((await resultOf(result)).status).toBe(status);
+});
+
+describe("a check that returns a check", () => {
+  const serviceUrls = "http://127.0.0.1:1/eureka/";
+  const ARGUMENTS = {
+    certificateCheck: tls.cert,
+    diskCheck: "/",
+    dnsCheck: "localhost",
+    heartbeatCheck: { maxAgeMs: 1 },
+    httpCheck: "http://127.0.0.1:1/",
+    mongoCheck: new MongoClient("mongodb://127.0.0.1:1"),
+    mysqlCheck: mysql.createPool({}),
+    postgresCheck: new pg.Pool(),
+    redisCheck: createClient(),
+    stuckCheck: { maxAgeMs: 1 },
+    tcpCheck: { host: "127.0.0.1", port: 1 },
+  };
+
+  test.each([
+    ...Object.entries(checks).map(([name, make]) => [name, make(ARGUMENTS[name])]),
+    ["that of a DataSource", checks.postgresCheck(new DataSource({ type: "postgres" }))],
+    ["a prober's", new HttpProber({ targets: [], path: "/" }).checker()],
+    ["a discovery's", new EurekaDiscovery({ serviceUrls, app: "a" }).checker()],
+    ["a client's", new EurekaClient({ serviceUrls, instance: { app: "a", port: 1 } }).checker()],
+    ["an async function", async () => {}],
+    ["one in a list", [true, async () => {}]],
+  ])("fails for %s, and names the slip", async (_name, check) => {
+    expect((await resultOf(check)).error.message).toContain("and not db: () => postgresCheck(pool)");
+  });
+
+  test("passes for a Knex, which is a function too", async () => {
+    expect((await resultOf(Knex({ client: "pg" }))).status).toBe("pass");
+  });
+});
+
+test("Sequelize's findOrCreate passes for a model whose key is not id", async () => {
+  const Job = new Sequelize({ dialect: "postgres" }).define("Job", {
+    status: { type: "text", primaryKey: true },
+  });
+  expect((await resultOf([Job.build({ status: "failed" }), false])).status).toBe("pass");
+});
+
 describe("a result that says that it failed", () => {
   test.each([
+    [{ ok: false, error: "vault is sealed" }, "ok: false (vault is sealed)"],
+    [{ ready: false, reason: "warming up" }, "ready: false (warming up)"],
+    [
+      { db: { status: "down", message: "refused" }, mq: { status: "down" } },
+      'db.status: "down" (refused), mq.status: "down"',
+    ],
+    [
+      { status: "DOWN", components: { db: { status: "DOWN" }, disk: { status: "UP" } } },
+      'status: "DOWN" (failing: db)',
+    ],
+    [{ status: "DOWN", checks: [{ name: "db", status: "DOWN" }] }, 'status: "DOWN" (failing: db)'],
+    [{ status: "fail", checks: { db: [{ status: "fail" }] } }, 'status: "fail" (failing: db)'],
+    [[{ id: 1 }, new Response("", { status: 503 })], "a list whose item 1 failed: HTTP status 503"],
+    [
+      [new Error("fetch failed", { cause: new Error("refused") })],
+      "a list whose item 0 failed: fetch failed: refused",
+    ],
     [{ ok: false }, "ok: false"],
     [{ ok: 0 }, "ok: 0"],
     [{ healthy: false, status: "up" }, "healthy: false"],

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { createHealth, ping } from "kube-healthz";
+import { createHealth, ping, verdict } from "kube-healthz";
 import { registerMetrics } from "kube-healthz/prometheus";
 import { Registry } from "prom-client";
 import { expect, onTestFinished, test } from "vitest";
@@ -29,13 +29,17 @@ test("promtool accepts the output, whatever the checks' names", async () => {
 test("the manual's alert rules are valid, and fire on our own series", async () => {
   const folder = scratchFolder();
   onTestFinished(folder.remove);
-  const samples = (await scrape({ db: fail(), slow: () => sleep(600) })).matchAll(
-    /^(kubernetes\S+) (\S+)$/gm,
-  );
+  const samples = (
+    await scrape({
+      db: { check: fail(), optional: true },
+      busy: () => verdict.warn("busy"),
+      slow: () => sleep(600),
+    })
+  ).matchAll(/^(kubernetes\S+) (\S+)$/gm);
   // The same probe, once a minute for 20 minutes.
   const input_series = Array.from(samples, ([, series, value]) => ({
     series,
-    values: series.startsWith("kubernetes_healthcheck{")
+    values: /^kubernetes_healthcheck(_endpoint)?\{/.test(series)
       ? `${value}+0x20`
       : `0+${Number(value).toFixed(6)}x20`,
   }));
@@ -49,11 +53,21 @@ test("the manual's alert rules are valid, and fire on our own series", async () 
   const alert_rule_test = [
     alert("HealthCheckFailing", "db", "is failing"),
     alert("HealthCheckSlow", "slow", "is near its deadline"),
+    {
+      alertname: "HealthEndpointDegraded",
+      eval_time: "20m",
+      exp_alerts: [
+        {
+          exp_labels: { status: "warn", type: "readyz" },
+          exp_annotations: { summary: "readyz has been degraded for 15 minutes" },
+        },
+      ],
+    },
   ];
   const suite = { rule_files: ["rules.yml"], tests: [{ interval: "1m", input_series, alert_rule_test }] };
   writeFileSync(join(folder.path, "rules.yml"), codeBlocks("docs/metrics.md", "yaml")[0].code);
   writeFileSync(join(folder.path, "suite.yml"), JSON.stringify(suite));
 
-  expect(promtool(["check", "rules", "rules.yml"], { cwd: folder.path })).toContain("2 rules found");
+  expect(promtool(["check", "rules", "rules.yml"], { cwd: folder.path })).toContain("3 rules found");
   expect(promtool(["test", "rules", "suite.yml"], { cwd: folder.path })).toContain("SUCCESS");
 });

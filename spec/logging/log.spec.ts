@@ -1,6 +1,6 @@
 import { Handler, verdict } from "kube-healthz";
 import { describe, expect, test, vi } from "vitest";
-import { fail, get, recordLogs, script, serve } from "../support/index.js";
+import { fail, fakeTime, get, recordLogs, script, serve } from "../support/index.js";
 
 test("one line and one event for each change", async () => {
   const { logger, lines } = recordLogs();
@@ -71,18 +71,46 @@ test("a listener may probe again", async () => {
   expect([(await handler.run()).status, (await inner[0]).status]).toEqual(["fail", "pass"]);
 });
 
-test("pino is loaded only when no logger is given", async () => {
-  const run = (options) =>
-    script(`import { createRequire } from "node:module";
-      import { Handler } from "kube-healthz";
-      await new Handler({ ${options} checks: { db: () => false } }).run();
-      const loaded = () => Object.keys(createRequire(import.meta.url).cache).some((file) => file.includes("pino"));
-      process.on("exit", () => console.log("pino loaded:", loaded()));`);
-  const [quiet, standard] = [run("logger: false,"), run("")];
-  await Promise.all([quiet.exited, standard.exited]);
-  expect(quiet.output).toBe("pino loaded: false\n");
-  expect(standard.output).toContain("pino loaded: true");
-  expect(standard.logs()).toMatchObject([{ level: 40, check: "db" }]);
+test("a failure that lasts is logged again every 10 minutes, with its details, masked", async () => {
+  const [advance, { logger, lines }] = [fakeTime(), recordLogs()];
+  const db = () => verdict.fail("lags", { lagSeconds: 12, hook: "https://hooks/hunter2", pass: "hunter2" });
+  const handler = new Handler({ logger, checks: { db } });
+  for (let minute = 0; minute <= 25; minute++) await handler.run().then(() => advance(60_000));
+  const fields = {
+    err: { message: "lags" },
+    details: { lagSeconds: 12, hook: "https://hooks/***", pass: "***" },
+  };
+  expect(lines).toMatchObject([
+    { msg: "health check failed", ...fields },
+    { msg: "health check still fails", forMs: 600_000, ...fields },
+    { msg: "health check still fails", forMs: 1_200_000, ...fields },
+  ]);
+});
+
+test("a health checker's 404 is explained once", async () => {
+  const { logger, lines } = recordLogs();
+  const { port } = await serve(new Handler({ logger, checks: { db: () => true } }).middleware());
+  for (const agent of ["curl/8", "kube-probe/1.34", "kube-probe/1.34"])
+    expect((await get(port, "/ready", { headers: { "user-agent": agent } })).status).toBe(404);
+  expect(lines).toMatchObject([
+    { asked: "ready", checks: ["db"], msg: expect.stringContaining("mount the longer path first") },
+  ]);
+});
+
+test.each([
+  ["a check passes", "checks: { db: () => true }", []],
+  ["there is no logger", "logger: false, checks: { db: () => false }", []],
+  ["a check fails just before an exit", "checks: { db: () => false }", [{ level: 40, check: "db" }]],
+])("pino is loaded only for a line, when %s", async (_name, options, lines) => {
+  const program = script(`import { createRequire } from "node:module";
+    import { Handler } from "kube-healthz";
+    const loaded = () => Object.keys(createRequire(import.meta.url).cache).some((file) => file.includes("pino"));
+    process.on("exit", () => console.log("pino loaded:", loaded()));
+    await new Handler({ ${options} }).run();
+    if (${lines.length}) process.exit();`);
+  await program.exited;
+  expect(program.output).toContain(`pino loaded: ${lines.length > 0}`);
+  expect(program.logs()).toMatchObject(lines);
 });
 
 describe("passwords", () => {
@@ -134,6 +162,19 @@ describe("passwords", () => {
     ["curl --user a:hunter2 api", "curl --user *** api"],
     ["request to https://hooks:8443/T0/hunter2, failed", "request to https://hooks:8443/***, failed"],
     ["GET http://weather?appid=hunter2: 401", "GET http://weather/***: 401"],
+    [
+      "ERR unknown command 'HELLO', with args beginning with: '3' 'AUTH' 'app' 'hunter2' ",
+      "ERR unknown command 'HELLO', with args beginning with: '3' 'AUTH' ***",
+    ],
+    [
+      "ERR unknown command `hello`, with args beginning with: `3`, `auth`, `app`, `hunter2`, ",
+      "ERR unknown command `hello`, with args beginning with: `3`, `auth`, ***",
+    ],
+    ["ERR unknown command 'AUTH', with args beginning with: 'hunter2'", "ERR unknown command 'AUTH', ***"],
+    ["nats://hunter2@mq:4222 refused", "nats://***@mq:4222 refused"],
+    ["pg://hunter2@server:hunter2/hunter2@db", "pg://***@server:***@db"],
+    ["wss://node/v3/hunter2 closed", "wss://node/*** closed"],
+    ['{"user":"app","pass":"hunter2"}', '{"user":"app","pass":***}'],
     ["DB_PASSWORD=hunter2 is wrong", "DB_PASSWORD=*** is wrong"],
   ])("%s is masked", async (message, masked) => {
     const { reply, lines } = await failWith(new Error(message));
@@ -146,7 +187,8 @@ describe("passwords", () => {
     "http://api:8080/ refused, and so did https://api.",
     "ls -a /data; mkdir -p /data; mysql -P3306 -p",
     "file:///app/node_modules/@scope/x.js:1:2",
-    "pg://app@db:5432, mail a@b.c",
+    "pg://db:5432, mail a@b.c",
+    "column 'auth' does not exist, and bypass: 'on'",
     "invalid token: expired",
     "Access denied for user 'app'@'pod' (using password: YES)",
     "no row has partition_key=7, bypass=1",
@@ -173,37 +215,12 @@ describe("passwords", () => {
     expect(error.message).toBe(url);
   });
 
-  test("a megabyte of near misses is no trouble", async () => {
-    const message = "://a:".repeat(200_000);
-    expect((await failWith(message)).reply).toHaveLength(2048 + "internal server error: \n".length);
+  test("a cut leaves no half of a secret", async () => {
+    const { reply } = await failWith(`pwd=${"x".repeat(8170)} pg://u:${"hunter2".repeat(9)}@db`);
+    expect(reply).toBe("internal server error: pwd=*** ... (cut at 2 KiB)\n");
   });
 
-  test.each([
-    "password='",
-    "?a",
-    "; pwd=a ",
-    "http://",
-    "x-",
-    "bearer ",
-    "eyJ",
-    " -p",
-    "curl -u ",
-    "http://a/.",
-    "eyJa.",
-    "-eyJa",
-    "--a",
-    "token: a",
-    "A_KEY",
-    'pwd\\":\\"',
-    "pwd\\\\\\",
-    'token:"\\',
-  ])("so is a megabyte of %j", async (piece) => {
-    const { reply } = await failWith(piece.repeat(2 ** 20 / piece.length));
-    expect(reply).not.toContain("cannot be read");
-    expect(reply.length).toBeLessThan(2100);
-  });
-
-  test("a 5 MB message is cut after masking, between characters, and its stack keeps its frames", async () => {
+  test("a 5 MB message is cut between characters, and its stack keeps its frames", async () => {
     const message = `${"é".repeat(1005)} pg://u:${"hunter2".repeat(1000)}@db ${"é".repeat(2_500_000)}`;
     const { reply, lines } = await failWith(Object.assign(new Error(message), { detail: message }));
     expect(reply).toMatch(/^internal server error: é+ pg:\/\/u:\*\*\*@db é*\.\.\. \(cut at 2 KiB\)\n$/);

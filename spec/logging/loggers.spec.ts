@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { PassThrough, Writable } from "node:stream";
 import { build } from "esbuild";
 import { Handler } from "kube-healthz";
+import pino from "pino";
 import { expect, onTestFinished, test } from "vitest";
 import winston from "winston";
 import { fail, freePort, fromRoot, node, statusOf, until } from "../support/index.js";
@@ -65,6 +66,30 @@ test.each([
   await new Handler({ logger: logger.child({}), checks: { db: fail("pg://u:hunter2@db is down") } }).run();
   expect(await until(() => written)).toMatch(line);
   expect(written).not.toMatch(/hunter2|object Object/);
+});
+
+test.each([
+  ["pino", (write) => pino({}, { write })],
+  ["Nest", (write) => ({ log: write, warn: write, error: write })],
+  [
+    "winston",
+    (write) => {
+      const transports = [new winston.transports.Stream({ stream: new PassThrough().on("data", write) })];
+      return winston.createLogger({
+        format: winston.format.printf(({ message }) => String(message)),
+        transports,
+      });
+    },
+  ],
+])("through %s, the log says once why a fetch failed", async (_name, makeLogger) => {
+  const [port, lines] = [await freePort(), []];
+  const logger = makeLogger((line) => lines.push(String(line)));
+  await new Handler({
+    logger,
+    timeoutMs: 20_000,
+    checks: { api: () => fetch(`http://127.0.0.1:${port}/`) },
+  }).run();
+  expect(await until(() => lines[0])).toMatch(/fetch failed: connect ECONNREFUSED [\d.:]+("|$)/m);
 });
 
 test("an error's text forges no line through winston, in its message, its stack or its fields", async () => {

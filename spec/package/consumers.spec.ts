@@ -231,6 +231,16 @@ test.each([
   ).toContain('"numPassedTests":1');
 });
 
+const OPTION_TYPES = Object.entries({
+  "": "AdoptOptions CheckPolicy HandlerOptions HealthOptions",
+  "/checks": "DiskCheckOptions EventLoopCheckOptions HttpCheckOptions MemoryCheckOptions RedisCheckOptions",
+  "/eureka": "EurekaClientOptions EurekaDiscoveryOptions EurekaHealthCheckOptions ReplicaStatusOptions",
+  "/grpc": "HealthServiceOptions",
+  "/prober": "HttpProberOptions Target",
+  "/prometheus": "MetricsOptions",
+  "/watchdog": "WatchdogOptions",
+}).flatMap(([entry, names]) => names.split(" ").map((name) => `${entry} ${name}`));
+
 test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and CommonJS", (major) => {
   const source = `import express from "express";
     import pino from "pino";
@@ -253,6 +263,10 @@ test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and Common
     registerMetrics(health, { registry: new Registry() });
     addHealthService(new Server(), health, { services: { orders: health.readiness } });
     void startWatchdog(health, { port: 9000 }).then(({ close }) => close());
+    createHealth({ readiness: new Handler({ exposeErrors: (req: express.Request) => req.ip === "::1" }) });
+    type Unset<Options> = { [Key in keyof Options as {} extends Pick<Options, Key> ? Key : never]-?: undefined };
+    const takesUnset = <Options,>(yes: Record<keyof Unset<Options>, undefined> extends Partial<Options> ? true : never) => yes;
+    ${OPTION_TYPES.map((type) => `takesUnset<import("kube-healthz${type.replace(" ", '").')}>(true);`).join("\n")}
     // @ts-expect-error A promise is not a check.
     new Handler({ checks: { db: Promise.resolve() } });`;
   const packages = [
@@ -270,6 +284,7 @@ test.each([5, 7])("TypeScript %i, under nodenext and node16, from ESM and Common
       exec(
         "node_modules/.bin/tsc",
         "--strict",
+        "--exactOptionalPropertyTypes",
         "--noEmit",
         "--types",
         "node",

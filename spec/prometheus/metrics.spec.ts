@@ -1,5 +1,5 @@
 import { createRequire } from "node:module";
-import { createHealth, Handler, ping } from "kube-healthz";
+import { createHealth, Handler, ping, verdict } from "kube-healthz";
 import { registerMetrics } from "kube-healthz/prometheus";
 import { AggregatorRegistry, Registry, register } from "prom-client";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -45,6 +45,15 @@ test("one series gives the endpoint's status, from the time that it has one", as
   db.mockReturnValue(false);
   await handler.run();
   expect(await statuses()).toEqual(['"pass"} 0', '"warn"} 0', '"fail"} 1']);
+});
+
+test("a warning is 1 in the gauge, and a success", async () => {
+  const { handler, scrape } = metered({ db: () => verdict.warn("busy") });
+  await handler.run();
+  expect((await scrape()).slice(0, 2)).toEqual([
+    'kubernetes_healthcheck{name="db",type="readyz"} 1',
+    'kubernetes_healthchecks_total{name="db",status="success",type="readyz"} 1',
+  ]);
 });
 
 test("durations are in seconds", async () => {

@@ -3,7 +3,8 @@ import { expect, test } from "vitest";
 import { fail, get, serve } from "../support/index.js";
 
 const JSON_TYPE = "application/health+json";
-const timed = { observedValue: expect.any(Number), observedUnit: "ms" };
+const isRecent = (time) => Math.abs(Date.now() - Date.parse(time)) < 60_000;
+const timed = { observedValue: expect.any(Number), observedUnit: "ms", time: expect.toSatisfy(isRecent) };
 
 async function start(options = {}) {
   const checks = new Map([
@@ -21,12 +22,21 @@ async function start(options = {}) {
 }
 
 test("the root lists checks by name, with no reasons", async () => {
-  const [status, body] = await (await start()).json("/");
+  const [status, body] = await (await start({ exposeErrors: false })).json("/");
   expect([status, Object.keys(body), body.status]).toEqual([500, ["status", "checks"], "fail"]);
   expect(Object.entries(body.checks)).toEqual([
     ["__proto__", [{ status: "pass", ...timed }]],
     ["cache", [{ status: "warn", ...timed }]],
     ["db", [{ status: "fail", ...timed }]],
+  ]);
+});
+
+test("for a trusted caller, the root has every reason", async () => {
+  const [, { checks }] = await (await start()).json("/");
+  expect(Object.values(checks).map(([{ output }]) => output)).toEqual([
+    undefined,
+    "boom",
+    "pg://u:***@db is down",
   ]);
 });
 

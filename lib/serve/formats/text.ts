@@ -21,7 +21,6 @@ const LINE_ENDS = { pass: "ok", warn: "degraded: ok", excluded: "excluded: ok", 
 /** The format of controller-runtime's `pkg/healthz`, to the byte. */
 export const textFormat: Format = {
   type: TEXT_TYPE,
-  showsDurations: false,
 
   root(report, view) {
     const failed = report.status === "fail";
@@ -35,7 +34,7 @@ export const textFormat: Format = {
     return `${body}${endpoint} check ${failed ? "failed" : "passed"}\n`;
   },
 
-  check: (_result, reason) => (reason === undefined ? "ok" : `internal server error: ${reason}\n`),
+  check: ({ status }, reason) => (status === "fail" ? `internal server error: ${reason}\n` : "ok"),
 };
 
 /** controller-runtime's warning about excluded names that no check has. */

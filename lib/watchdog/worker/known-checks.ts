@@ -9,16 +9,16 @@ import type { CheckNews, WorkerSettings } from "../messages.js";
 
 /** What the main thread has said of its checks, and the replies that follow from that while it cannot be asked. */
 export class KnownChecks {
-  readonly #names: WorkerSettings["names"];
+  readonly #settings: WorkerSettings;
   readonly #places: ReturnType<typeof placesOf>;
   readonly #states = {
     liveness: new Map<string, CheckNews["state"]>(),
     startup: new Map<string, CheckNews["state"]>(),
   };
 
-  constructor({ names, paths }: WorkerSettings) {
-    this.#names = names;
-    this.#places = placesOf(paths);
+  constructor(settings: WorkerSettings) {
+    this.#settings = settings;
+    this.#places = placesOf(settings.paths);
   }
 
   learn({ group, name, state }: CheckNews): void {
@@ -46,14 +46,16 @@ export class KnownChecks {
     const checks = sortByUtf8(failing, String).map((name): CheckResult => ({ name, status: "fail" }));
     const status = checks.length > 0 ? "fail" : "pass";
     const view = {
-      endpoint: this.#names[group],
+      endpoint: this.#settings.names[group],
       info: {},
       verbose: false,
       unknownExcludes: [],
+      calledAt: () => undefined,
       isTrusted: () => false,
     };
+    const failureStatus = actuator ? 503 : this.#settings.failureStatuses[group];
     return {
-      status: status === "fail" ? 500 : 200,
+      status: status === "fail" ? failureStatus : 200,
       type: textFormat.type,
       body: textFormat.root({ status, checks }, view),
     };
@@ -67,7 +69,6 @@ export class KnownChecks {
     if (check === "")
       return [...states].filter(([name, state]) => fails(state) && !exclude?.has(name)).map(([name]) => name);
     const state = states.get(check) ?? (states.size === 0 && check === "ping" ? "pass" : undefined);
-    // At its own path, a degraded check fails.
-    return state && (fails(state) || state === "warn" ? [check] : []);
+    return state && (fails(state) || state === "fails, but is optional" ? [check] : []);
   }
 }

@@ -1,0 +1,59 @@
+// What real clients return to a check, from servers that the tests make.
+import { Handler } from "kube-healthz";
+import { redisCheck } from "kube-healthz/checks";
+import { createClient } from "redis";
+import { expect, test } from "vitest";
+import { useApps } from "../support/apps.js";
+import { outcome } from "../support/checks.js";
+import { database } from "../support/databases.js";
+import { recordLogs, serve } from "../support/index.js";
+import { startRedis } from "../support/real-servers.js";
+
+const apps = useApps("@aws-sdk/client-s3@3", "openapi-fetch@0", "axios@1");
+
+test.each([{}, { "x-amz-checksum-crc32": "AAAAAA==" }])(
+  "S3's GetObject, with the headers %j, leaves the client its connections",
+  async (headers) => {
+    const { port } = await serve((_req, res) => res.writeHead(200, headers).end(Buffer.alloc(2 ** 20)));
+    const { GetObjectCommand, S3Client } = apps.require("@aws-sdk/client-s3");
+    const credentials = { accessKeyId: "test", secretAccessKey: "test" };
+    const s3 = new S3Client({
+      endpoint: `http://127.0.0.1:${port}`,
+      region: "test",
+      forcePathStyle: true,
+      credentials,
+    });
+    const check = () => s3.send(new GetObjectCommand({ Bucket: "orders", Key: "ping" }));
+    // It has 50 of them.
+    for (let probe = 0; probe < 60; probe++) expect(await outcome(check, 5000)).toBe("pass");
+  },
+);
+
+test.each([
+  [200, { status: "ok" }, /^pass$/],
+  [200, [{ payment_id: 1, status: "FAILED" }], /^pass$/],
+  [200, { status: "DOWN", components: { db: { status: "DOWN" } } }, /failing: db/],
+  [503, { message: "warming up" }, /503/],
+])("openapi-fetch and axios, given %i and %j, say %s", async (status, body, verdict) => {
+  const { port } = await serve((_req, res) =>
+    res.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body)),
+  );
+  const baseUrl = `http://127.0.0.1:${port}`;
+  expect(await outcome(() => apps.require("openapi-fetch").default({ baseUrl }).GET("/"))).toMatch(verdict);
+  expect(
+    await outcome(() => apps.require("axios").get(baseUrl, { proxy: false, validateStatus: null })),
+  ).toMatch(verdict);
+});
+
+test("a Redis that lacks HELLO echoes the password, and the log does not", async (context) => {
+  const { port } = await (await database(() => startRedis, context)).start("--rename-command", "HELLO", "");
+  const client = createClient({ url: `redis://app:hunter2@127.0.0.1:${port}`, RESP: 3 });
+  const check = redisCheck(client);
+  const echoed = new Promise((resolve) => client.on("error", resolve));
+  client.connect().catch(() => {});
+  context.onTestFinished(() => client.destroy());
+  expect((await echoed).message).toContain("hunter2");
+  const { logger, lines } = recordLogs();
+  await new Handler({ logger, checks: { check } }).run();
+  expect(JSON.stringify(lines)).toMatch(/^(?!.*hunter2).*unknown command/);
+});
