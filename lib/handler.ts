@@ -153,7 +153,7 @@ export class Handler {
   async run(options?: { exclude?: readonly string[] | undefined }): Promise<Report> {
     const exclude = new Set(runRule(options, "run options").exclude);
     const userAgent = (options as { [ASKED_BY]?: string } | undefined)?.[ASKED_BY];
-    return copyOf(await this.#checks.runAll({ exclude, userAgent }));
+    return copyOf(await this.#checks.runAll({ exclude, userAgent, isProbe: userAgent !== undefined }));
   }
 
   /**

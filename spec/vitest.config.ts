@@ -13,7 +13,7 @@ const MOSTLY_WAITING = [
   "spec/{docs,environment,examples,recipes}.spec.ts",
   "spec/checks/{consumers,memory}.spec.ts",
   "spec/flag/{children,drain,stop}.spec.ts",
-  "spec/shutdown/{adopt,delay,listeners,other-code,random-stops,recipes,rollout,shedding,signals,streams,termination-log,websockets}.spec.ts",
+  "spec/shutdown/{adopt,delay,listeners,no-worse,other-code,random-stops,recipes,rollout,shedding,signals,streams,termination-log,websockets}.spec.ts",
 ];
 
 const unit = { testTimeout: 30_000, maxWorkers: 2 };

@@ -11,7 +11,7 @@ import { Upgrade } from "./upgrade.js";
 
 // Node keeps each request that we refuse in memory, until the connection closes.
 const MAX_REFUSED = 100;
-const HALF_A_REQUEST: Unfinished = { kind: "connection" };
+const HALF_A_REQUEST: Unfinished = { kind: "partialRequest" };
 
 /** One HTTP/1 connection: what it is doing, and how to end it without failing a request. */
 export class Connection {
@@ -94,7 +94,7 @@ export class Connection {
     const request = this.#describe(response);
     if (request.kind === "eventStream") return;
     // A caller that goes leaves an end or an error behind.
-    if (this.#socket.readableEnded || this.#socket.errored) this.#server.callerHungUp(response);
+    if (this.#socket.readableEnded || this.#socket.errored) this.#server.callerHungUp(response, response.req);
     else this.#server.cutHere(response, request);
   }
 

@@ -1,11 +1,15 @@
 // Asks Linux which callers have yet to acknowledge some of a reply. A reply has ended, for Node, when the kernel has
 // it. If the process exits then, the pod's network goes, and takes with it what the kernel has not sent.
+import { realSleep } from "../support/deadline.js";
+import { guarded } from "../support/errors.js";
 
 /**
  * The local port, the remote port and the inode of a socket that does not listen and has over one byte in its
  * `tx_queue`. A FIN counts as one byte, and a caller whose machine has gone never acknowledges it.
  */
 const OWED_ROW = /^ *\d+: \w+:(\w{4}) \w+:(\w{4}) (?!0A)\w\w (?!0000000[01])(?:\S+ +){5}(\d+)/gm;
+// A reading blocks the event loop, so the next one waits this many times as long as it took.
+const REST_PER_READING = 9;
 
 export interface Undelivered {
   readonly localPort: number;
@@ -16,19 +20,23 @@ export interface Undelivered {
 
 /** The files are slow to read, so those who ask at the same time share one reading. */
 let reading: Promise<Undelivered[]> | undefined;
+let rest = Promise.resolve();
 
 /** Empty where the kernel does not tell. */
 export function undelivered(): Promise<Undelivered[]> {
-  reading ??= Promise.all(["/proc/net/tcp", "/proc/net/tcp6"].map(rowsOf)).then((rows) => {
+  reading ??= rest.then(() => {
+    const startedAt = performance.now();
+    const rows = ["/proc/net/tcp", "/proc/net/tcp6"].flatMap(rowsOf);
+    rest = realSleep((performance.now() - startedAt) * REST_PER_READING, { ref: false });
     reading = undefined;
-    return rows.flat();
+    return rows;
   });
   return reading;
 }
 
-async function rowsOf(file: string): Promise<Undelivered[]> {
-  const { readFile } = process.getBuiltinModule("node:fs/promises");
-  const table = await readFile(file, "latin1").catch(() => "");
+/** Synchronous, since the service's own work, such as bcrypt, may have taken every thread of Node's pool. */
+function rowsOf(file: string): Undelivered[] {
+  const table = guarded(() => process.getBuiltinModule("node:fs").readFileSync(file, "latin1")) ?? "";
   return Array.from(table.matchAll(OWED_ROW), ([, local, remote, inode]) => ({
     localPort: Number(`0x${local}`),
     remotePort: Number(`0x${remote}`),

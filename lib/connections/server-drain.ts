@@ -19,7 +19,7 @@ import type { Undelivered } from "./kernel.js";
 import { type Observer, ServerState } from "./server-state.js";
 import { Session } from "./session.js";
 import type { Shedder } from "./shedding.js";
-import { CODE, IDLE, type Unfinished } from "./unfinished.js";
+import { IDLE, type Unfinished } from "./unfinished.js";
 
 const slotOf = (server: Server) => sharedOn<{ drain?: ServerDrain }>(server, "drain", () => ({}));
 const peerOf = ({ remoteAddress, remotePort }: Socket) => `${remoteAddress} ${remotePort}`;
@@ -34,6 +34,8 @@ export class ServerDrain {
   /** Set for the server inside a grpc-js server, whose `tryShutdown` closes the port. */
   closesItself = false;
   hasClosedPort = false;
+  /** Known once a stop has begun, and kept, since a closed server has no address. */
+  port: number | undefined;
   /** Closes a server that was left for its owner to close, if the owner has not. */
   closeIfLeftOpen = (): void => {};
 
@@ -47,8 +49,6 @@ export class ServerDrain {
   readonly #handshakes = new Map<string, Socket>();
   readonly #uninstallers: (() => void)[] = [];
   #restoreKeepAlive: (() => void) | undefined;
-  /** Kept, since a closed server has no address. */
-  #port: number | undefined;
   #idleGraceMs = 0;
   #lastThrower: ServerResponse | undefined;
 
@@ -131,7 +131,7 @@ export class ServerDrain {
   /** A stop begins to wait for this server. Returns a function that ends that. */
   observe(observer: Observer): () => void {
     this.#users.add(observer);
-    this.#port ??= (this.server.address() as AddressInfo | null)?.port;
+    this.port ??= (this.server.address() as AddressInfo | null)?.port;
     this.state.observers.add(observer);
     this.state.keepAwake(observer);
     return () => {
@@ -215,7 +215,6 @@ export class ServerDrain {
       if (!present || present.has(connection) || item.end) yield item;
     }
     for (const session of this.#sessions.values()) yield* session.unfinished(present);
-    for (const _response of this.state.abandoned) yield CODE;
     // Handshakes, and HTTP/2 sessions that were opened before we came.
     const hasUnknown = (connectionCountOf(this.server) ?? 0) > this.connectionCount;
     if (hasUnknown && this.state.phase === "emptying" && !present) yield IDLE;
@@ -223,7 +222,7 @@ export class ServerDrain {
 
   /** Whether one of these is the end of a finished reply. An open stream is never done, and other processes may share the port. */
   isDelivering(undelivered: readonly Undelivered[]): boolean {
-    const ours = undelivered.filter(({ localPort }) => localPort === this.#port);
+    const ours = undelivered.filter(({ localPort }) => localPort === this.port);
     if (ours.length === 0 || ours.some(({ isClosed }) => isClosed)) return ours.length > 0;
     const peers = new Set<number | undefined>(ours.map(({ remotePort }) => remotePort));
     return (

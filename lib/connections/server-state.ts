@@ -1,9 +1,10 @@
-import type { Server } from "node:http";
+import type { Server, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { receivingSocketsOf } from "../patches/node-internals.js";
-import { type Ending, onEnd } from "../patches/replies.js";
+import { type Ending, onCall } from "../patches/replies.js";
+import type { Visit } from "../support/callers.js";
 import { realSleep } from "../support/deadline.js";
-import { HANG_UP_WAIT_MS } from "../support/stop-times.js";
+import { DEFAULT_TIMEOUT_MS, HANG_UP_WAIT_MS } from "../support/stop-times.js";
 import { RecentCallers } from "./callers.js";
 import { Shedding } from "./shedding.js";
 import type { Unfinished } from "./unfinished.js";
@@ -16,6 +17,16 @@ export interface Observer {
   cutHere(request: Unfinished): void;
 }
 
+/** A handler whose connection has gone. Nothing tells one that is still at work from one that has given up. */
+export interface AbandonedHandler {
+  /** Set if its caller hung up. Otherwise code in this process has closed the connection. */
+  readonly visit?: Visit;
+  /** It has a whole POST or the like, and has not begun a reply. So it may be between two writes to a database. */
+  mayBeWriting: boolean;
+  /** For the first 3 s, in which any handler is waited for. */
+  isRecent: boolean;
+}
+
 /** What the connections and sessions of one server share. */
 export class ServerState {
   /** From the delay on, each reply closes its connection. When "emptying", idle connections are closed too. */
@@ -23,8 +34,8 @@ export class ServerState {
   readonly shedding = new Shedding();
   readonly callers = new RecentCallers();
   readonly observers = new Set<Observer>();
-  /** The responses whose connection has gone, and whose handler may still be using the pools that `onClose` ends. */
-  readonly abandoned = new Set<Ending>();
+  /** These may still be using the pools that `onClose` ends. */
+  readonly abandoned = new Set<AbandonedHandler>();
 
   readonly #server: Server;
   readonly #wake: () => () => void;
@@ -71,17 +82,39 @@ export class ServerState {
 
   cutHere(response: Ending, request: Unfinished): void {
     for (const observer of this.observers) observer.cutHere(request);
-    this.callerHungUp(response);
+    this.#follow(response, { mayBeWriting: false, isRecent: true });
   }
 
-  callerHungUp(response: Ending): void {
+  callerHungUp(response: Ending, visit: Visit): void {
+    this.#follow(response, { visit, mayBeWriting: mayBeWriting(response, visit), isRecent: true });
+  }
+
+  #follow(response: Ending, handler: AbandonedHandler): void {
     const ended = new AbortController();
     const forget = () => {
-      this.abandoned.delete(response);
+      ended.abort();
+      this.abandoned.delete(handler);
       this.changed();
     };
-    this.abandoned.add(response);
-    onEnd(response, () => ended.abort());
-    realSleep(HANG_UP_WAIT_MS, { signal: ended.signal, ref: false }).then(forget, forget);
+    const age = async () => {
+      await realSleep(HANG_UP_WAIT_MS, { signal: ended.signal, ref: false });
+      handler.isRecent = false;
+      this.changed();
+      if (handler.mayBeWriting) await realSleep(DEFAULT_TIMEOUT_MS, { signal: ended.signal, ref: false });
+      // Some handlers never end. A stop decides for itself when to give up, but a server that goes on must not keep them.
+      if (this.observers.size === 0) forget();
+    };
+    this.abandoned.add(handler);
+    onCall(response, "write", () => Object.assign(handler, { mayBeWriting: false }));
+    onCall(response, "end", forget);
+    onCall(response, "destroy", forget);
+    age().catch(() => {});
   }
+}
+
+function mayBeWriting(response: Ending, { method }: Visit): boolean {
+  const { req, headersSent } = response as Partial<ServerResponse>;
+  // A pipe leaves its source paused. Such a request is a proxy's, which may never answer once its caller has gone.
+  const wasPiped = req?.readableFlowing === false && req.listenerCount("readable") === 0;
+  return method !== "GET" && method !== "HEAD" && req?.complete !== false && !headersSent && !wasPiped;
 }

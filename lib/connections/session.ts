@@ -5,7 +5,7 @@ import { isProbe, type Visit } from "../support/callers.js";
 import { FIRST_REQUEST_MS, HTTP2_SILENCE_MS } from "../support/stop-times.js";
 import { undelivered } from "./kernel.js";
 import type { ServerState } from "./server-state.js";
-import { CLOSING, CODE, IDLE, type Unfinished } from "./unfinished.js";
+import { CLOSING, IDLE, RUNNING_HANDLER, type Unfinished } from "./unfinished.js";
 
 // A caller that is shed may come straight back, and must not spin.
 const MIN_AGE_MS = 2000;
@@ -69,8 +69,8 @@ export class Session {
           this.shed();
       } else if (!isEventStream(stream, visit) && !isGrpc(headers)) {
         if (this.#session.destroyed && !this.#hasCallerLeft)
-          this.#server.cutHere(call.response, describe(stream, call));
-        else this.#server.callerHungUp(call.response);
+          this.#server.cutHere(call.response, describe(stream, call, this.socket));
+        else this.#server.callerHungUp(call.response, visit);
       }
       this.#lingerIfDone();
       this.#server.changed();
@@ -107,7 +107,7 @@ export class Session {
     const isClosing = (this.#session.closed || this.#session.destroyed) && !this.socket.destroyed;
     if (this.#calls.size === 0 && (!present || present.has(this))) yield isClosing ? CLOSING : IDLE;
     for (const [stream, call] of this.#calls) {
-      const item = this.#hasCallerLeft ? CODE : describe(stream, call);
+      const item = this.#hasCallerLeft ? RUNNING_HANDLER : describe(stream, call, this.socket);
       if (!present || present.has(stream) || item.end) yield item;
     }
   }
@@ -137,7 +137,7 @@ export class Session {
   }
 }
 
-function describe(stream: ServerHttp2Stream, { visit, since, response }: Call): Unfinished {
+function describe(stream: ServerHttp2Stream, { visit, since, response }: Call, socket: Socket): Unfinished {
   if (visit.url === HEALTH_WATCH && !stream.closed) return { kind: "endless", end: () => stream.close() };
   if (!isEventStream(stream, visit)) {
     // grpc-js sends no headers until the first message, so a silent stream looks just like a slow call.
@@ -149,7 +149,7 @@ function describe(stream: ServerHttp2Stream, { visit, since, response }: Call): 
     response.end();
     dropLaterWrites(response);
   };
-  return { kind: "eventStream", visit, since, end };
+  return { kind: "eventStream", visit, since, end, breakOff: () => socket.destroy() };
 }
 
 const isGrpc = (headers: IncomingHttpHeaders) =>

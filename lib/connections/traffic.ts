@@ -1,10 +1,12 @@
+import type { Socket } from "node:net";
 import { isLoopback } from "../support/addresses.js";
+import { subscribe } from "../support/listen.js";
 import { FIRST_REQUEST_MS } from "../support/stop-times.js";
 import { undelivered } from "./kernel.js";
 import type { ProtocolServer } from "./protocol-server.js";
 import type { ServerDrain } from "./server-drain.js";
-import type { Observer } from "./server-state.js";
-import { type Kind, some, type Unfinished } from "./unfinished.js";
+import type { AbandonedHandler, Observer } from "./server-state.js";
+import { type Kind, RUNNING_HANDLER, some, type Unfinished } from "./unfinished.js";
 
 /**
  * How a stop came by an HTTP server. It closes one that was "given" or "adopted". A "bystander" is any other server
@@ -13,7 +15,7 @@ import { type Kind, some, type Unfinished } from "./unfinished.js";
 export type Role = "given" | "adopted" | "bystander";
 
 /** What is running a handler or may yet run one, and so may call another server of the process. */
-const MAY_CALL: readonly Kind[] = ["request", "connection", "idle"];
+const MAY_CALL: readonly Kind[] = ["request", "partialRequest", "runningHandler", "idle"];
 
 interface Entry {
   readonly drain: ServerDrain;
@@ -28,12 +30,20 @@ interface Entry {
 
 const hasOnlyOutsideCallers = ({ role, isLocal }: Entry) => role === "given" && !isLocal;
 
+/** Tells the port of each connection that this process opens to loopback. Returns a function that stops that. */
+const onLoopbackCall = (called: (port: number | undefined) => void) =>
+  subscribe<{ socket: Socket }>("net.client.socket", ({ socket }) =>
+    socket.once("connect", () => isLoopback(socket.remoteAddress) && called(socket.remotePort)),
+  );
+
 interface Settings {
   readonly idleGraceMs: number;
   /** Whether a stop can afford to wait for the requests that come to a port which the listeners will close. */
   readonly awaitsLatecomers: boolean;
   /** Whether other code, such as a framework, may close the servers after us. */
   readonly areLeftToOwner: () => boolean;
+  /** Until when, by `performance.now()`, a handler that may be writing is waited for though its caller has gone. */
+  readonly awaitsWritersUntil: number;
   readonly observer: Observer;
 }
 
@@ -43,6 +53,9 @@ export class Traffic {
   readonly #entries = new Map<ServerDrain, Entry>();
   /** Each with whether it has begun to close and still has clients. */
   readonly #protocolServers = new Map<ProtocolServer, boolean>();
+  /** The ports on loopback that this process has connected to during the stop. */
+  readonly #calledPorts = new Set<number | undefined>();
+  #stopWatchingCalls: (() => void) | undefined;
   #phase: "delay" | "left open" | "closing" = "delay";
 
   constructor(settings: Settings) {
@@ -92,6 +105,8 @@ export class Traffic {
     const release = drain.observe(this.#settings.observer);
     const entry: Entry = { drain, role, isLocal, release, wasListening: drain.isListening };
     this.#entries.set(drain, entry);
+    if (this.#entries.size > 1)
+      this.#stopWatchingCalls ??= onLoopbackCall((port) => this.#calledPorts.add(port));
     if (role !== "bystander") drain.beginDelay(this);
     if (this.#phase === "delay") return;
     drain.endDelay(this);
@@ -139,8 +154,9 @@ export class Traffic {
     const isOneHeld = open.some((entry) => !due.includes(entry) && !entry.drain.closesItself);
     if (isOneHeld && !isOverdue) return due.filter(hasOnlyOutsideCallers).map(({ drain }) => drain);
     if (due.length > 0 || !isOverdue || open.length < 2) return due.map(({ drain }) => drain);
-    // A public server is more likely to call a local one than to be called by it.
-    const [first] = notHeld(false).sort((a, b) => Number(a.isLocal) - Number(b.isLocal));
+    // One that this process calls goes last. And a public server is more likely to call a local one than to be called by it.
+    const rank = ({ drain, isLocal }: Entry) => (this.#calledPorts.has(drain.port) ? 2 : Number(isLocal));
+    const [first] = notHeld(false).sort((a, b) => rank(a) - rank(b));
     return first ? [first.drain] : [];
   }
 
@@ -190,10 +206,17 @@ export class Traffic {
     for (const [server, isBusy] of this.#protocolServers) if (isBusy) yield server.whileClosing;
     for (const entry of this.#entries.values()) {
       if (which === "on closed ports" && entry.drain.isListening) continue;
-      yield* entry.drain.unfinished(
-        which === "awaited" && !this.#awaitsLatecomersOf(entry) ? entry.present : undefined,
-      );
+      yield* this.#unfinishedOn(entry, which !== "awaited" || this.#awaitsLatecomersOf(entry));
     }
+  }
+
+  /** Forgets the handlers whose callers have gone and which have not ended, and returns them. */
+  giveUpOnHandlers(): AbandonedHandler[] {
+    return this.#all.flatMap(({ drain: { state } }) => {
+      const handlers = [...state.abandoned];
+      state.abandoned.clear();
+      return handlers;
+    });
   }
 
   /** Whether the kernel still holds some of a finished reply. It reads two files, so ask when nothing else is left. */
@@ -209,6 +232,7 @@ export class Traffic {
   }
 
   release(): void {
+    this.#stopWatchingCalls?.();
     for (const { release } of this.#all) release();
   }
 
@@ -220,6 +244,13 @@ export class Traffic {
     observer.changed();
   }
 
+  *#unfinishedOn({ drain, present }: Entry, includesLatecomers: boolean): Generator<Unfinished> {
+    yield* drain.unfinished(includesLatecomers ? undefined : present);
+    const awaitsWriters = performance.now() < this.#settings.awaitsWritersUntil;
+    for (const { isRecent, mayBeWriting } of drain.state.abandoned)
+      if (isRecent || (mayBeWriting && awaitsWriters)) yield RUNNING_HANDLER;
+  }
+
   #awaitsLatecomersOf({ role, drain }: Entry): boolean {
     return role !== "bystander" && (drain.state.phase === "emptying" || this.#settings.awaitsLatecomers);
   }
@@ -227,8 +258,8 @@ export class Traffic {
   #isHeldOpen(callee: Entry, countsLatecomers: boolean): boolean {
     if (callee.drain.closesItself && callee.drain.server.listening) return true;
     if (hasOnlyOutsideCallers(callee)) return false;
-    const mayCall = ({ drain, role, present }: Entry) =>
-      some(drain.unfinished(countsLatecomers && role !== "bystander" ? undefined : present), ({ kind }) =>
+    const mayCall = (caller: Entry) =>
+      some(this.#unfinishedOn(caller, countsLatecomers && caller.role !== "bystander"), ({ kind }) =>
         MAY_CALL.includes(kind),
       );
     return this.#all.some((caller) => caller !== callee && mayCall(caller));

@@ -10,13 +10,15 @@ export type Kind =
   /** An upgraded connection whose protocol we do not know. */
   | "tunnel"
   /** A connection with half a request, or a client that ws or socket.io is sending away. */
-  | "connection"
+  | "partialRequest"
   /** A grpc-js server whose `tryShutdown` has not called back. */
   | "grpcServer"
   /** A promise that was given to `track`. */
   | "tracked"
-  /** A handler whose caller has hung up, or a hook. */
-  | "code"
+  /** A handler whose caller has hung up. */
+  | "runningHandler"
+  /** A hook of the shutdown. */
+  | "hook"
   /** A connection that has had its last reply, and that its caller has yet to close. */
   | "closing"
   /** A connection between two requests. */
@@ -38,7 +40,7 @@ export interface Unfinished {
 
 export const IDLE: Unfinished = { kind: "idle" };
 export const CLOSING: Unfinished = { kind: "closing" };
-export const CODE: Unfinished = { kind: "code" };
+export const RUNNING_HANDLER: Unfinished = { kind: "runningHandler" };
 
 /** Stops at the first match. A stop looks often, and may have thousands of connections. */
 export function some(

@@ -43,7 +43,7 @@ export function drainWebSockets(server: WsServer): ProtocolServer {
 
   return {
     callers,
-    whileClosing: { kind: "connection" },
+    whileClosing: { kind: "partialRequest" },
 
     beginDelay() {
       // On a shared HTTP server, that server's drain sees the callers.
@@ -87,7 +87,7 @@ export function drainSocketIo({ engine }: SocketIo): ProtocolServer {
   // A client can still arrive over a connection that was kept alive. Let it have its handshake first.
   const sendAwayLatecomer = () => setImmediate(() => engine.close());
   return {
-    whileClosing: { kind: "connection" },
+    whileClosing: { kind: "partialRequest" },
     async close(repliesSent) {
       await repliesSent;
       engine.on("connection", sendAwayLatecomer);

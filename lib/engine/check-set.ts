@@ -26,13 +26,15 @@ export interface Role {
   /** A check began to fail, or fails in a new way. With no error, it no longer fails. */
   readonly onFailure?: (check: { readonly name: string }, error: Error | undefined) => void;
   /** A run of all the checks has its answer. */
-  readonly onReport?: (report: Report, userAgent: string | undefined) => void;
+  readonly onReport?: (report: Report, options: RunOptions) => void;
 }
 
 export interface RunOptions {
   readonly exclude?: ReadonlySet<string> | undefined;
   readonly req?: IncomingMessage | undefined;
   readonly userAgent?: string | undefined;
+  /** Whether the question has come from outside, and not from the process's own code. */
+  readonly isProbe?: boolean;
 }
 
 /** A check, and what the listeners and the log have been told of it. */
@@ -140,7 +142,8 @@ export class CheckSet {
     for (const endIfDecided of this.#waitingRuns) endIfDecided();
   }
 
-  runAll({ exclude, req, userAgent }: RunOptions): Promise<Report> {
+  runAll(options: RunOptions): Promise<Report> {
+    const { exclude, req } = options;
     if (this.size === 0) this.#tellStatus();
     const asked = this.sorted;
     return new Promise((resolve) => {
@@ -150,7 +153,7 @@ export class CheckSet {
         isOver = true;
         this.#waitingRuns.delete(endIfDecided);
         const report = this.#report(asked, exclude);
-        this.role.onReport?.(report, userAgent);
+        this.role.onReport?.(report, options);
         resolve(report);
       };
       const isDecided = () =>

@@ -9,6 +9,8 @@ import type { Report } from "./types.js";
 const SHUTDOWN = "shutdown";
 const STARTUP = "startup";
 const PAUSED = "paused";
+// A balancer that asks less often would not see readiness fail before the delay ends.
+const MAX_POLL_GAP_MS = 3500;
 
 /** Whether this is the name of a built-in readiness check. */
 export const isBuiltIn = (name: string): boolean => [SHUTDOWN, STARTUP, PAUSED].includes(name);
@@ -34,6 +36,8 @@ export class Readiness {
   readonly #lifecycle: { [PAUSED]?: Error | undefined; [SHUTDOWN]?: Error } = {};
   #isFailing = false;
   #kubeletHasAsked = false;
+  #polledSince = 0;
+  #polledAt = -Infinity;
 
   /** `checks` must hold none with a built-in name. */
   constructor(checks: CheckSet, startupChecks: CheckSet) {
@@ -44,7 +48,10 @@ export class Readiness {
       guardName: (name) => refuseBuiltIn(name, "readiness"),
       // The drain logs itself, and its hooks close what the other checks use.
       isQuiet: () => this.#lifecycle[SHUTDOWN] !== undefined,
-      onReport: (report, userAgent) => this.#heard(report, isKubelet(userAgent)),
+      onReport: (report, { userAgent, isProbe }) => {
+        if (isProbe) this.#notePoll();
+        this.#heard(report, isKubelet(userAgent));
+      },
     });
     const followStartup = () =>
       this.#show(STARTUP, this.startupChecks.size > 0, () => define(STARTUP, () => this.#waitForStartup()));
@@ -61,6 +68,14 @@ export class Readiness {
   /** Whether the last run that counts failed, and not only for a pause. */
   get isFailing(): boolean {
     return this.#isFailing;
+  }
+
+  /** Whether something has been probing steadily, as a balancer does. A test that polls for a moment does not count. */
+  get isPolled(): boolean {
+    return (
+      performance.now() - this.#polledAt < MAX_POLL_GAP_MS &&
+      this.#polledAt - this.#polledSince >= MAX_POLL_GAP_MS
+    );
   }
 
   pause(reason: string | undefined): void {
@@ -95,6 +110,12 @@ export class Readiness {
   #showingLifecycle(name: typeof PAUSED | typeof SHUTDOWN): Definition {
     const lifecycleError = () => this.#lifecycle[name];
     return { ...define(name, lifecycleError), lifecycleError };
+  }
+
+  #notePoll(): void {
+    const now = performance.now();
+    if (now - this.#polledAt >= MAX_POLL_GAP_MS) this.#polledSince = now;
+    this.#polledAt = now;
   }
 
   /** The kubelet decides who gets traffic. Once it has asked, a dashboard with other excludes must not overrule it. */

@@ -49,13 +49,13 @@ export function closeInstead(socket: Socket, close: () => void): void {
   socket.destroySoon = close;
 }
 
-/** Tells when a handler ends its response. On a closed connection, `end` emits no event. */
-export function onEnd(response: Ending, ended: () => void): void {
-  const end = response.end.bind(response);
-  response.end = (...args) => {
-    ended();
-    return end(...args);
-  };
+/** Tells when a handler writes to, ends or destroys its response. On a closed connection, none of these emits an event. */
+export function onCall(response: Ending, method: "write" | "end" | "destroy", called: () => void): void {
+  const original = Reflect.get(response, method).bind(response);
+  Reflect.set(response, method, (...args: unknown[]) => {
+    called();
+    return original(...args);
+  });
 }
 
 /** The service does not know that we have ended this stream. Its next write would be an error that ends the process. */

@@ -74,7 +74,7 @@ export class Endpoint {
       probe.reply({ status: 200, type: textFormat.type, body: "ok" });
     } else if (check === "") {
       void this.checks
-        .runAll({ exclude, req, userAgent })
+        .runAll({ exclude, req, userAgent, isProbe: true })
         .then((report) => probe.reply(this.#rootReply(report, format, view)));
     } else {
       if (isHealthChecker(userAgent) && !this.checks.answersFor(check)) this.#warnOfUnknownCheck(check);

@@ -8,6 +8,7 @@ export function fetchHandler(routes: readonly Route[]): FetchHandler {
   return async (request) => {
     const { origin, pathname, search } = new URL(request.url);
     const url = pathname + search;
+    const found = findRoute(routes, url);
     const reply = await new Promise<Reply>((resolve) => {
       const probe: Probe = {
         accept: request.headers.get("accept") ?? undefined,
@@ -17,11 +18,11 @@ export function fetchHandler(routes: readonly Route[]): FetchHandler {
         baseUrl: () => origin,
         reply: resolve,
       };
-      const found = findRoute(routes, url);
       if (found) found.route.answer(found.rest, probe);
       else resolve(NOT_FOUND);
     });
-    if (reply !== NOT_FOUND) noteAnsweredPath(pathname);
+    // With no path of its own, a mount may have cut the URL, and what is left may be a path of the application's.
+    if (found?.route.path && reply !== NOT_FOUND) noteAnsweredPath(pathname);
     const body = request.method === "HEAD" ? null : reply.body;
     return new Response(body, { status: reply.status, headers: headersOf(reply) });
   };

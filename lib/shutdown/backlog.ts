@@ -1,13 +1,21 @@
 import type { Traffic } from "../connections/traffic.js";
-import { CODE, type Kind, some, type Unfinished } from "../connections/unfinished.js";
+import { type Kind, some, type Unfinished } from "../connections/unfinished.js";
 import { realSleep, settlesWithin } from "../support/deadline.js";
 import { POLL_MS } from "../support/stop-times.js";
 import type { Member, StoppingHealth } from "./member.js";
 import type { Waiter } from "./waiter.js";
 
+const HOOK: Unfinished = { kind: "hook" };
 const TRACKED: Unfinished = { kind: "tracked" };
 /** What may still have something to send over a WebSocket or an event stream. */
-const WORK: readonly Kind[] = ["request", "connection", "grpcServer", "tracked", "code"];
+const WORK: readonly Kind[] = [
+  "request",
+  "partialRequest",
+  "grpcServer",
+  "tracked",
+  "runningHandler",
+  "hook",
+];
 
 /** All that a stop has yet to see finished: on its servers, in tracked work and in its hooks. It changes none of it. */
 export class Backlog {
@@ -51,7 +59,6 @@ export class Backlog {
     while (await this.#waiter.until(isClear, deadline)) {
       const isDelivering = this.#traffic.isDelivering();
       const leftMs = deadline - performance.now();
-      // The answer needs one of Node's pool threads, which stuck name lookups may have taken.
       if (leftMs <= 0 || !(await settlesWithin(leftMs, isDelivering))) return false;
       if (await isDelivering) await realSleep(POLL_MS);
       else if (isClear()) return true;
@@ -61,6 +68,6 @@ export class Backlog {
 
   *#code(): Generator<Unfinished> {
     for (const { work } of this.#healths) yield* Array(work.count).fill(TRACKED);
-    for (const { hooks } of this.#members) yield* Array(hooks.running.size).fill(CODE);
+    for (const { hooks } of this.#members) yield* Array(hooks.running.size).fill(HOOK);
   }
 }

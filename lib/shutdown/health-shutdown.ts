@@ -16,7 +16,7 @@ import { hasOtherVersion } from "./other-versions.js";
 import { processOwner } from "./owner.js";
 import { type Plan, planOf } from "./plan.js";
 import { Stop } from "./stop.js";
-import { StopLog } from "./stop-log.js";
+import { type Cause, StopLog } from "./stop-log.js";
 import type { ShutdownController } from "./types.js";
 import { ADOPT, FLAG, GRACEFUL_SHUTDOWN, type WayIn } from "./ways-in.js";
 import { TrackedWork } from "./work.js";
@@ -28,7 +28,7 @@ export interface ServedHealth {
   readonly log: Log;
   readonly terminationLog: TerminationLog | undefined;
   readonly environment: Environment;
-  readonly readiness: { readonly isPaused: boolean; readonly isFailing: boolean };
+  readonly readiness: { readonly isPaused: boolean; readonly isFailing: boolean; readonly isPolled: boolean };
   isRegistered(): boolean;
   /** Serves the probes on a server, until `unadopt`. */
   adopt(server: Server): void;
@@ -108,11 +108,11 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   }
 
   follow(drain: ServerDrain): void {
-    const { log, environment } = this.#health;
+    const { log } = this.#health;
     drain.shedFor(this);
     noteAddress(drain.server, log);
     // Another version's stop would not know to undo it.
-    if (environment.isInPod && !hasOtherVersion()) drain.lengthenKeepAlive();
+    if (!hasOtherVersion()) drain.lengthenKeepAlive();
     if (connectionCountOf(drain.server) === undefined && !this.#hasToldOfRuntime) {
       this.#hasToldOfRuntime = true;
       log.warn(
@@ -122,8 +122,8 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     }
   }
 
-  planFor(options: Options, way: WayIn): Plan {
-    const plan = this.#planOf(options, way);
+  planFor(options: Options, way: WayIn, cause: Cause): Plan {
+    const plan = this.#planOf(options, way, cause);
     // Nobody routes requests to a worker, or to a cluster's primary.
     const needsNoDelay = way === FLAG && this.#owner.servers.drains.length === 0;
     return needsNoDelay ? { ...plan, drainDelayMs: 0, maxDrainDelayMs: 0, delayFrom: "no server" } : plan;
@@ -156,9 +156,17 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     return options.shedWhenUnready ? "everyone" : "failed";
   }
 
-  #planOf(options: Options, way: WayIn): Plan {
-    const { environment } = this.#health;
-    return planOf(options, way, { environment, isRegistered: this.#health.isRegistered() });
+  #planOf(options: Options, way: WayIn, { signal }: Cause = {}): Plan {
+    const { environment, readiness } = this.#health;
+    // Under a preload the service's listener may have a delay of its own, and two in a row would outlast Docker's 10 s.
+    const mayHaveOwnDelay = way.listenersClosePorts && this.#owner.hasListenersFor("SIGTERM");
+    const hasTerminal = () => [0, 1].some((fd) => process.getBuiltinModule("node:tty").isatty(fd));
+    return planOf(options, way, {
+      environment,
+      isRegistered: this.#health.isRegistered(),
+      isPolled: signal === "SIGTERM" && readiness.isPolled && !mayHaveOwnDelay,
+      isCtrlC: signal === "SIGINT" && !environment.isInPod && hasTerminal(),
+    });
   }
 
   #newMember(way: WayIn, options: Options): Member {

@@ -22,7 +22,7 @@ type Hold =
 interface Row {
   /** It has been open for as long as a whole stop may take. */
   readonly isOld?: Hold;
-  /** Outside a pod and with no delay, where SIGKILL may come at 10 s. There "medium" means "short" too. */
+  /** Outside a pod and with no delay set, where SIGKILL may come at 10 s. There "medium" means "short" too. */
   readonly isHurried?: Hold;
   /** A GET whose reply has not begun, or a gRPC call. */
   readonly mayNeverEnd?: Hold;
@@ -34,11 +34,12 @@ interface Row {
 const RULE: Record<Kind, Row> = {
   request: { isOld: "medium", mayNeverEnd: "medium", otherwise: "long" },
   tracked: { isOursToEnd: "medium", otherwise: "long" },
-  code: { otherwise: "long" },
+  hook: { otherwise: "long" },
+  runningHandler: { otherwise: "long" },
   closing: { otherwise: "long" },
   grpcServer: { otherwise: "medium" },
   eventStream: { isOld: "not at all", isHurried: "not at all", otherwise: "medium" },
-  connection: { otherwise: "short" },
+  partialRequest: { otherwise: "short" },
   idle: { otherwise: "idle grace" },
   endless: { otherwise: "not at all" },
   tunnel: { otherwise: "not at all" },
@@ -46,7 +47,7 @@ const RULE: Record<Kind, Row> = {
 
 /** The time into the stop until which each hold lasts, if the ports closed at `closedAtMs`. */
 export function holdTimes(plan: Plan, closedAtMs: number): Record<Hold, number> {
-  const short = closedAtMs + PATIENCE_MS;
+  const short = endOfShortWait(plan, closedAtMs);
   const long = Math.min(Math.max(plan.cleanUpFromMs, short), plan.lastHoldMs);
   return {
     long,
@@ -55,6 +56,11 @@ export function holdTimes(plan: Plan, closedAtMs: number): Record<Hold, number> 
     "idle grace": Math.min(closedAtMs + plan.idleGraceMs, short, long),
     "not at all": 0,
   };
+}
+
+/** Where SIGKILL may come early, there is no time for both a delay and the whole of this wait. */
+export function endOfShortWait({ isHurried }: Plan, closedAtMs: number): number {
+  return isHurried ? Math.max(closedAtMs, PATIENCE_MS) : closedAtMs + PATIENCE_MS;
 }
 
 export function holdOf(item: Unfinished, plan: Plan): Hold {

@@ -18,7 +18,7 @@ export interface StoppingHealth {
   stopInBackground(): void;
   close(): Promise<void>;
   /** Made anew for each stop, since a Eureka client may have registered meanwhile. */
-  planFor(options: Options, way: WayIn): Plan;
+  planFor(options: Options, way: WayIn, cause: Cause): Plan;
   /** The member has begun to follow an HTTP server. */
   follow(drain: ServerDrain): void;
 }
@@ -56,8 +56,8 @@ export class Member {
   }
 
   /** A member whose `shutdown()` is running already has a delay of its own. */
-  get plan(): Plan {
-    const plan = this.health.planFor(this.options, this.way);
+  planFor(cause: Cause): Plan {
+    const plan = this.health.planFor(this.options, this.way, cause);
     return this.hasBegun ? { ...plan, drainDelayMs: 0, maxDrainDelayMs: 0 } : plan;
   }
 

@@ -42,6 +42,10 @@ export class Owner {
     return this.#stop !== undefined;
   }
 
+  hasListenersFor(signal: string): boolean {
+    return this.#gates.get(signal)?.hasListeners ?? false;
+  }
+
   /** Has the preloads of other versions give way to a shutdown from code. Throws if another version keeps the signal. */
   claimSignals(): void {
     for (const health of preloadsOf("other versions")) guarded(() => leaveOnlyProbes(health));
@@ -202,7 +206,7 @@ export class Owner {
     // First, so that a logger which flushes itself at the exit has the lines by then.
     this.#stopWatchingExit = listenFirst(process, "exit", (code: number) => {
       stop.exiting(code);
-      if ((this.#hasCrashed || !stop.isClean) && SUCCESSES.includes(Number(code))) process.exitCode = FAILURE;
+      if (this.#exitCodeFor(Number(code)) !== Number(code)) process.exitCode = FAILURE;
     });
     void stop.run().then(() => this.#exitAfter(stop, cause));
     if (this.#flag) stop.include(this.#flag.member.health);
@@ -211,8 +215,12 @@ export class Owner {
 
   #exitAfter(stop: Stop, { signal = "" }: Cause): void {
     const usualCode = stop.plan.way.exitsAsIfKilled ? KILLED_BY_SIGNAL + (numberOfSignal(signal) ?? 0) : 0;
-    const isGood = stop.isClean && !this.#hasCrashed;
-    this.#exit(isGood ? Number(process.exitCode ?? 0) || usualCode : FAILURE);
+    this.#exit(usualCode);
+  }
+
+  /** After a crash or a loss, a code that claims a good stop becomes 1. Any other is the service's own, and is kept. */
+  #exitCodeFor(code: number): number {
+    return (this.#hasCrashed || this.#stop?.hasLoss) && SUCCESSES.includes(code) ? FAILURE : code;
   }
 
   /** Ctrl-C, for a second time. */
@@ -227,8 +235,8 @@ export class Owner {
     this.#exit(FAILURE);
   }
 
-  #exit(code: number): void {
+  #exit(usualCode: number): void {
     this.#stopWatchingExit();
-    process.exit(code);
+    process.exit(this.#exitCodeFor(Number(process.exitCode ?? 0) || usualCode));
   }
 }

@@ -9,7 +9,9 @@ import {
   LISTENERS_HEAD_START_MS,
   MAX_CLEAN_UP_MS,
   MAX_MARGIN_TO_SIGKILL_MS,
+  OUTSIDE_POD_WAIT_MS,
   PATIENCE_MS,
+  POLLED_DELAY_MS,
   USUAL_DELAY_MS,
   WAITING_SHARE,
 } from "../support/stop-times.js";
@@ -31,13 +33,17 @@ export interface Plan {
   /** Nothing keeps the signal from the listeners beyond this. */
   readonly lastHoldMs: number;
   readonly timeoutMs: number;
-  /** Outside a pod and with no delay, SIGKILL may be only 10 s away. */
+  /** A handler that may be writing is waited for until then, though its caller has gone. */
+  readonly awaitsWritersMs: number;
+  /** Outside a pod and with no delay set, SIGKILL may be only 10 s away. */
   readonly isHurried: boolean;
+  /** Someone at a terminal is waiting, so no event stream is waited for. */
+  readonly isCtrlC: boolean;
   /** Whether we end a process at `timeoutMs` that its listeners have left running. Only code can ask for that. */
   readonly exitsAtTimeout: boolean;
   /** Whether `KUBE_HEALTHZ_DELAY` did not fit. */
   readonly isDelayShortened: boolean;
-  /** For the log: "options", a variable, a platform or "default". */
+  /** For the log: "options", a variable, a platform, "Eureka", "probes" or "default". */
   readonly delayFrom: string;
   readonly timeoutFrom: string;
 }
@@ -47,6 +53,9 @@ export interface Circumstances {
   readonly environment: Environment;
   /** Whether a Eureka client has registered this instance. Its callers hear of a stop late, as a pod's do. */
   readonly isRegistered: boolean;
+  /** Whether SIGTERM has come while readiness was being probed steadily, as a balancer does. */
+  readonly isPolled: boolean;
+  readonly isCtrlC: boolean;
 }
 
 /** Throws if the times do not fit together. Defaults always give way, so options that work on a laptop work in a pod. */
@@ -93,12 +102,20 @@ function fit(
   timeoutMs: number,
   timeoutFrom: string,
 ): Plan {
+  const { isInPod } = circumstances.environment;
   const usual = usualDelay(circumstances, timeoutMs);
   const waitingEndsMs = Math.floor(timeoutMs * WAITING_SHARE);
   const isDelayShortened = way === FLAG && usual.ms >= timeoutMs;
   const wantedMs = options.drainDelayMs ?? (isDelayShortened ? waitingEndsMs : usual.ms);
+  const isForProbes =
+    usual.from === "probes" && (options.drainDelayMs ?? options.maxDrainDelayMs) === undefined;
+  const longestMs = isForProbes
+    ? Math.min(OUTSIDE_POD_WAIT_MS, timeoutMs * (1 - CLEAN_UP_SHARE))
+    : waitingEndsMs;
   const maxDrainDelayMs =
-    options.maxDrainDelayMs ?? options.drainDelayMs ?? (wantedMs > 0 ? Math.max(wantedMs, waitingEndsMs) : 0);
+    options.maxDrainDelayMs ??
+    options.drainDelayMs ??
+    (wantedMs > 0 ? Math.max(wantedMs, Math.floor(longestMs)) : 0);
   const drainDelayMs = options.drainDelayMs ?? Math.min(wantedMs, maxDrainDelayMs);
   const keeping = (share: number) =>
     timeoutMs - Math.min((timeoutMs - drainDelayMs) * share, MAX_CLEAN_UP_MS);
@@ -109,13 +126,15 @@ function fit(
     way,
     drainDelayMs,
     maxDrainDelayMs,
-    idleGraceMs: options.idleGraceMs ?? (drainDelayMs > 0 ? PATIENCE_MS : 0),
+    idleGraceMs: options.idleGraceMs ?? (drainDelayMs > 0 && !isForProbes ? PATIENCE_MS : 0),
     waitingEndsMs,
     cleanUpFromMs: keeping(CLEAN_UP_SHARE),
     cutOffMs,
     lastHoldMs: Math.min(cutOffMs, timeoutMs - LISTENERS_HEAD_START_MS),
     timeoutMs,
-    isHurried: drainDelayMs === 0 && !circumstances.environment.isInPod,
+    awaitsWritersMs: isInPod || timeoutFrom !== "default" ? cutOffMs : OUTSIDE_POD_WAIT_MS,
+    isHurried: (drainDelayMs === 0 || isForProbes) && !isInPod,
+    isCtrlC: circumstances.isCtrlC,
     exitsAtTimeout: options.timeoutMs !== undefined,
     isDelayShortened,
     delayFrom: drainDelayMs === wantedMs && options.drainDelayMs === undefined ? usual.from : "options",
@@ -123,13 +142,15 @@ function fit(
   };
 }
 
-function usualDelay({ environment, isRegistered }: Circumstances, timeoutMs: number) {
+function usualDelay({ environment, isRegistered, isPolled }: Circumstances, timeoutMs: number) {
   const { delayMs, platform = "default" } = environment;
   if (delayMs !== undefined) return { ms: delayMs, from: DELAY };
   const ms = Math.min(USUAL_DELAY_MS, timeoutMs / 2);
   if (platform === "Kubernetes") return { ms, from: platform };
+  if (isRegistered) return { ms, from: "Eureka" };
   // Knative and Cloud Run stop sending before they signal.
-  return isRegistered ? { ms, from: "Eureka" } : { ms: 0, from: platform };
+  if (isPolled && platform === "default") return { ms: Math.min(ms, POLLED_DELAY_MS), from: "probes" };
+  return { ms: 0, from: platform };
 }
 
 function orRefuse(plan: Plan, isDelayFromVariable: boolean): Plan {

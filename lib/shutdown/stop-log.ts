@@ -1,6 +1,7 @@
 // What a stop says of itself. A loss that it knows of makes it unclean; what it only suspects is a warning.
+import type { AbandonedHandler } from "../connections/server-state.js";
 import type { Unfinished } from "../connections/unfinished.js";
-import { loggablePath } from "../support/callers.js";
+import { loggablePath, type Visit } from "../support/callers.js";
 import { DELAY, GRACE } from "../support/environment.js";
 import { describeError } from "../support/errors.js";
 import type { Log } from "../support/log.js";
@@ -29,14 +30,19 @@ export class StopLog {
   readonly #terminationLog: TerminationLog | undefined;
   readonly #losses: string[] = [];
   #startedAt = 0;
+  #hasSkippedOnClose = false;
 
   constructor(log: Log, terminationLog: TerminationLog | undefined) {
     this.#log = log;
     this.#terminationLog = terminationLog;
   }
 
+  get hasLoss(): boolean {
+    return this.#losses.length > 0;
+  }
+
   get isClean(): boolean {
-    return this.#losses.length === 0;
+    return !this.hasLoss && !this.#hasSkippedOnClose;
   }
 
   started(cause: Cause, { drainDelayMs, maxDrainDelayMs, timeoutMs, delayFrom, timeoutFrom }: Plan): void {
@@ -135,7 +141,19 @@ export class StopLog {
       this.#loss("warn", { ...lost, exitCode }, OTHER_CODE_EXITED, lost && JSON.stringify(lost));
   }
 
+  /** No loss, since such a handler may have given up by itself. */
+  gaveUpOnHandlers(handlers: readonly AbandonedHandler[]): void {
+    const requests = handlers.flatMap(({ visit }) => visit ?? []);
+    if (requests.length === 0) return;
+    this.#log[handlers.some(({ mayBeWriting }) => mayBeWriting) ? "warn" : "info"](
+      { handlers: requests.length, oldest: requests.slice(0, OLDEST_SHOWN).map(describeRequest) },
+      "shutdown gave up on handlers whose callers had hung up",
+    );
+  }
+
+  /** The stop is unclean. But no request was cut, so the exit code stays the listener's. */
   skippedOnClose(exitCode: number): void {
+    this.#hasSkippedOnClose = true;
     this.#log.warn(
       { exitCode },
       `onClose did not run, because ${OTHER_CODE_EXITED}; use adopt, which runs onClose first`,
@@ -177,6 +195,8 @@ export class StopLog {
   }
 }
 
+const describeRequest = (visit: Visit) => ({ method: visit.method?.slice(0, 32), path: loggablePath(visit) });
+
 function countOf(unfinished: readonly Unfinished[], ...kinds: Unfinished["kind"][]): number {
   return unfinished.filter(({ kind }) => kinds.includes(kind)).length;
 }
@@ -185,7 +205,7 @@ function countOf(unfinished: readonly Unfinished[], ...kinds: Unfinished["kind"]
 function workIn(unfinished: readonly Unfinished[]) {
   const counts = {
     requests: countOf(unfinished, "request"),
-    otherConnections: countOf(unfinished, "connection", "tunnel"),
+    otherConnections: countOf(unfinished, "partialRequest", "tunnel"),
     grpcServers: countOf(unfinished, "grpcServer"),
     tracked: countOf(unfinished, "tracked"),
   };
@@ -195,8 +215,7 @@ function workIn(unfinished: readonly Unfinished[]) {
     .sort((a, b) => a.since - b.since)
     .slice(0, OLDEST_SHOWN)
     .map(({ visit, since }) => ({
-      method: visit.method?.slice(0, 32),
-      path: loggablePath(visit),
+      ...describeRequest(visit),
       ageMs: Math.round(performance.now() - since),
     }));
   return { ...counts, oldest };

@@ -10,13 +10,14 @@ import {
   LAST_MOMENTS_MS,
   LISTENERS_HEAD_START_MS,
   MAX_WAIT_FOR_REPLIES_MS,
+  OUTSIDE_POD_WAIT_MS,
   PATIENCE_MS,
 } from "../support/stop-times.js";
 import { Backlog } from "./backlog.js";
 import { stopWorkers } from "./cluster-workers.js";
 import { waitForQuiet } from "./delay.js";
 import { HeldSignal } from "./held-signal.js";
-import { holdOf, holdTimes, isOld } from "./listener-rule.js";
+import { endOfShortWait, holdOf, holdTimes, isOld } from "./listener-rule.js";
 import type { Member, StoppingHealth } from "./member.js";
 import { longestOf, type Plan } from "./plan.js";
 import type { Cause, StopLog } from "./stop-log.js";
@@ -43,7 +44,7 @@ export class Stop {
   #workersStopped: Promise<void> | undefined;
 
   constructor(members: readonly Member[], servers: ProcessServers, cause: Cause) {
-    this.plan = longestOf(members.map(({ plan }) => plan));
+    this.plan = longestOf(members.map((member) => member.planFor(cause)));
     this.#members = [...members];
     this.#servers = servers;
     this.#cause = cause;
@@ -52,14 +53,15 @@ export class Stop {
     this.#traffic = new Traffic({
       idleGraceMs: this.plan.idleGraceMs,
       awaitsLatecomers: !this.plan.isHurried,
+      awaitsWritersUntil: this.#at(this.plan.awaitsWritersMs),
       areLeftToOwner: () => this.plan.way.drainsEveryServer || this.signal.hasListeners,
       observer: { changed: this.#waiter.changed, cutHere },
     });
     this.#backlog = new Backlog(this.#traffic, this.#members, this.#healths, this.#waiter);
   }
 
-  get isClean(): boolean {
-    return this.#members.every(({ log }) => log.isClean);
+  get hasLoss(): boolean {
+    return this.#members.some(({ log }) => log.hasLoss);
   }
 
   /** Resolves when the process may be ended, which is never if the service's listeners end it. It never rejects. */
@@ -131,6 +133,7 @@ export class Stop {
     for (const { end } of this.#oldStreams("all")) end?.();
     const unfinished = [...this.#backlog.items("all"), ...this.#cutByListeners.splice(0)];
     for (const { breakOff } of unfinished) breakOff?.();
+    this.#giveUpOnHandlers();
     for (const member of this.#members) {
       const abandonedHooks = member.hooks.abandonedByExit({ mayBeListeners: this.signal.phase !== "held" });
       member.log.exited({ unfinished, exitCode, wasInDelay: this.#phase === "delay", abandonedHooks });
@@ -217,7 +220,7 @@ export class Stop {
     this.#phase = "emptying";
     if (this.plan.way.listenersClosePorts && this.signal.isAwaited) this.#traffic.leavePortsOpen();
     else this.#closePorts();
-    void this.#closeLaterPorts(inAtMost(PATIENCE_MS));
+    void this.#closeLaterPorts(inAtMost(endOfShortWait(this.plan, this.#elapsedMs) - this.#elapsedMs));
 
     const repliesSent = this.#waiter.until(() => !this.#backlog.hasCode, inAtMost(MAX_WAIT_FOR_REPLIES_MS));
     this.#traffic.closeProtocolServers(repliesSent, (err) => this.tell((log) => log.closeFailed(err)));
@@ -319,9 +322,17 @@ export class Stop {
     if (some(this.#oldStreams(which)) && !this.#backlog.hasWork) yield* this.#oldStreams(which);
   }
 
-  /** A young event stream is never ended: it may be finite, and its caller would take a part for the whole. */
+  /** A young event stream is never ended: it may be finite, and its caller would take a part for the whole. Ctrl-C breaks it off. */
   *#oldStreams(which: "all" | "on closed ports"): Generator<Unfinished> {
-    for (const item of this.#traffic.unfinished(which)) if (item.end && isOld(item, this.plan)) yield item;
+    for (const item of this.#traffic.unfinished(which)) {
+      if (item.end && isOld(item, this.plan)) yield item;
+      else if (item.breakOff && this.plan.isCtrlC) yield { ...item, end: item.breakOff };
+    }
+  }
+
+  #giveUpOnHandlers(): void {
+    const handlers = this.#traffic.giveUpOnHandlers();
+    this.tell((log) => log.gaveUpOnHandlers(handlers));
   }
 
   async #cutOff(): Promise<void> {
@@ -340,7 +351,7 @@ export class Stop {
   }
 
   async #runOnClose(): Promise<void> {
-    const { cutOffMs, timeoutMs } = this.plan;
+    const { cutOffMs, timeoutMs, isHurried, drainDelayMs } = this.plan;
     const { heldAt, passedOnAt } = this.signal;
     clearTimeout(this.#explanation);
     this.#closePorts();
@@ -348,7 +359,10 @@ export class Stop {
     for (const health of this.#healths) health.stopInBackground();
     // A listener may be closing a worker that needs the pools. Without us it would have had as long as we held the signal.
     const listenersMs = Math.min(passedOnAt - heldAt, PATIENCE_MS, (this.#at(cutOffMs) - passedOnAt) / 2);
-    if (this.#owesOnClose) await this.#giveListeners(listenersMs, cutOffMs);
+    // A delay for probes has used up most of Docker's 10 s.
+    const lastMs = isHurried && drainDelayMs > 0 ? OUTSIDE_POD_WAIT_MS + LISTENERS_HEAD_START_MS : Infinity;
+    if (this.#owesOnClose) await this.#giveListeners(listenersMs, Math.min(cutOffMs, lastMs));
+    this.#giveUpOnHandlers();
     const close = ({ hooks }: Member) =>
       hooks.close(this.#at(timeoutMs), { listenersFollow: this.signal.isAwaited });
     await Promise.all(this.#members.map(close));
@@ -378,6 +392,7 @@ export class Stop {
       );
       await this.#cutOff();
     }
+    this.#giveUpOnHandlers();
     this.#traffic.closeServersLeftOpen();
     // A server emits "close" a tick later.
     await nextTurn();

@@ -27,11 +27,11 @@ export type DrainableServer = NetServer | GrpcServer | WebSocketServer | SocketI
 
 /** Options of `gracefulShutdown()`. */
 export interface ShutdownOptions {
-  /** How long to serve on while routers learn that the pod is going. Default 5000 under Kubernetes, otherwise 0. */
+  /** How long to serve on while routers learn that the pod is going. Default 5000 in a pod, 2000 if readiness is being polled, otherwise 0. */
   drainDelayMs?: Milliseconds;
   /**
    * The delay starts again with each request that is no probe, and ends at this time at the latest. Default: a given
-   * `drainDelayMs`; otherwise three fifths of `timeoutMs` under Kubernetes, and 0 elsewhere.
+   * `drainDelayMs`; otherwise three fifths of `timeoutMs` in a pod, and 7000 if readiness is being polled.
    */
   maxDrainDelayMs?: Milliseconds;
   /** How long an idle connection may still be used. Default 5000 after a delay, otherwise 0. */

@@ -103,6 +103,6 @@ export function settlesWithin(ms: number, work: PromiseLike<unknown>): Promise<b
 }
 
 /** For what the kernel or a caller must do in real time, which a test's fake timers do not speed up. */
-export function realSleep(ms: number, options?: { signal: AbortSignal; ref: boolean }): Promise<void> {
+export function realSleep(ms: number, options?: { signal?: AbortSignal; ref: boolean }): Promise<void> {
   return process.getBuiltinModule("node:timers/promises").setTimeout(ms, undefined, options);
 }

@@ -3,7 +3,8 @@ import { guarded } from "./errors.js";
 import type { Log } from "./log.js";
 import { isUnderKubernetes, sharedOn } from "./process.js";
 
-const SHELL = /^(a|ba|da|z|k)?sh$/;
+/** The program of a command line. For a script that was started by its `#!` line, only that names the shell. */
+const SHELL = /^(?:[^\0]*\/)?-?((?:a|ba|da|z|k)?sh)\0/;
 /** SIGTERM's bit in the mask of the signals that a process catches. */
 const CATCHES_SIGTERM = 1 << 14;
 
@@ -19,13 +20,10 @@ export function warnOfDeafShell(log: Log): void {
 
 /** The name of a shell above this process that has no trap for SIGTERM, and so will not pass that on. Only Linux tells. */
 function deafShellAbove(pid = process.ppid): string | undefined {
-  const status = guarded(() =>
-    process.getBuiltinModule("node:fs").readFileSync(`/proc/${pid}/status`, "utf8"),
-  );
-  const [, name = "", parent, caught] =
-    /^Name:\t(\S+).*PPid:\t(\d+).*SigCgt:\t\w*(\w{4})/s.exec(status ?? "") ?? [];
+  const read = (file: string) =>
+    guarded(() => process.getBuiltinModule("node:fs").readFileSync(`/proc/${pid}/${file}`, "utf8")) ?? "";
+  const [, parent, caught] = /PPid:\t(\d+).*SigCgt:\t\w*(\w{4})/s.exec(read("status")) ?? [];
   if (!caught) return undefined;
-  return SHELL.test(name) && !(Number(`0x${caught}`) & CATCHES_SIGTERM)
-    ? name
-    : deafShellAbove(Number(parent));
+  const shell = SHELL.exec(read("cmdline"))?.[1];
+  return shell && !(Number(`0x${caught}`) & CATCHES_SIGTERM) ? shell : deafShellAbove(Number(parent));
 }

@@ -9,6 +9,10 @@ export const MAX_MARGIN_TO_SIGKILL_MS = 5000;
 
 /** The quiet after which every router is taken to have heard that the pod is going. */
 export const USUAL_DELAY_MS = 5000;
+/** The same behind a balancer that probes. It needs no more, since it goes on sending until it has seen readiness fail. */
+export const POLLED_DELAY_MS = 2000;
+/** Outside a pod, our own waits end by this time. HAProxy drops a server within 6 s by default, and Docker kills at 10 s. */
+export const OUTSIDE_POD_WAIT_MS = 7000;
 /** The share of `timeoutMs` that may go to waiting for others: for callers to leave, or for a long poll to end. */
 export const WAITING_SHARE = 3 / 5;
 /** A request this close to the end of the delay suggests that the next one was refused. */
@@ -24,7 +28,7 @@ export const FIRST_REQUEST_MS = 1000;
 export const SILENCE_MS = 1000;
 /** The same for HTTP/2, whose clients send pings and window updates at longer intervals. */
 export const HTTP2_SILENCE_MS = 5000;
-/** Some handlers never end their response once the caller has gone, so the wait for one is short. */
+/** Some handlers never end their response once the caller has gone, so the wait for one is short, unless it may be writing. */
 export const HANG_UP_WAIT_MS = 3000;
 /** A stop that takes longer than this after the ports have closed says in the log what it is waiting for. */
 export const EXPLAIN_WAIT_AFTER_MS = 3000;

@@ -22,37 +22,41 @@ async function expectDrain(service, exitCode = 143) {
   ]);
 }
 
-describe.concurrent.for([[DRAIN], [["--require", "kube-healthz/drain"]], [GUARD]])("with %j", ([flags]) => {
-  const LOGS_REQUESTS = `listen(http.createServer((req, res) => { say(req.url); app(req, res); }));
+describe.for([[DRAIN], [["--require", "kube-healthz/drain"]], [GUARD]])(
+  "with %j",
+  { concurrent: true },
+  ([flags]) => {
+    const LOGS_REQUESTS = `listen(http.createServer((req, res) => { say(req.url); app(req, res); }));
     process.on("exit", () => say(Object.keys(process.getBuiltinModule("module")._cache).some((file) => file.includes("pino"))));`;
 
-  test("a service drains, with no probe of ours, no made-up request and no pino", async () => {
-    const service = await start(LOGS_REQUESTS, { flags });
-    expect(await statusOf(service.port, "/readyz")).toBe(404);
-    await expectDrain(service);
-    expect(service.said()).toEqual(["/readyz", "/work/700", "false"]);
-  });
-
-  test("only a path that a variable names is served", async () => {
-    const service = await start("listen();", { flags, env: { KUBE_HEALTHZ_READINESS_PATH: "/ready" } });
-    expect([await statusOf(service.port, "/ready"), await statusOf(service.port, "/healthz")]).toEqual([
-      200, 404,
-    ]);
-  });
-
-  test("it stands down for the service's own shutdown", async () => {
-    const code = '(await import("kube-healthz")).createHealth().gracefulShutdown(listen());';
-    await expectDrain(await start(code, { flags }), 0);
-  });
-
-  test.for(["before", "after"])("%s register, there is one stop, and register's probes", async (order) => {
-    const service = await start("listen();", {
-      flags: order === "before" ? [...flags, ...FLAG] : [...FLAG, ...flags],
+    test("a service drains, with no probe of ours, no made-up request and no pino", async () => {
+      const service = await start(LOGS_REQUESTS, { flags });
+      expect(await statusOf(service.port, "/readyz")).toBe(404);
+      await expectDrain(service);
+      expect(service.said()).toEqual(["/readyz", "/work/700", "false"]);
     });
-    expect(await statusOf(service.port, "/readyz")).toBe(200);
-    await expectDrain(service);
-  });
-});
+
+    test("only a path that a variable names is served", async () => {
+      const service = await start("listen();", { flags, env: { KUBE_HEALTHZ_READINESS_PATH: "/ready" } });
+      expect([await statusOf(service.port, "/ready"), await statusOf(service.port, "/healthz")]).toEqual([
+        200, 404,
+      ]);
+    });
+
+    test("it stands down for the service's own shutdown", async () => {
+      const code = '(await import("kube-healthz")).createHealth().gracefulShutdown(listen());';
+      await expectDrain(await start(code, { flags }), 0);
+    });
+
+    test.for(["before", "after"])("%s register, there is one stop, and register's probes", async (order) => {
+      const service = await start("listen();", {
+        flags: order === "before" ? [...flags, ...FLAG] : [...FLAG, ...flags],
+      });
+      expect(await statusOf(service.port, "/readyz")).toBe(200);
+      await expectDrain(service);
+    });
+  },
+);
 
 describe.concurrent("the fleet's files", () => {
   test("are two, and under 230 KB", () => {

@@ -89,6 +89,8 @@ async function startService({ name, code, url, probe }, dbPort) {
 
 async function mostHeldWhileFailing({ port }) {
   let mostHeld = 0;
+  // Queries have completed since the last probe, so a SQL check is only degraded at the first one.
+  await statusOf(port, "/readyz");
   for (const endAt = performance.now() + OUTAGE_MS; performance.now() < endAt; await sleep(100)) {
     // The kubelet's deadline, with twice as much again for a busy machine.
     const signal = AbortSignal.timeout(3000);

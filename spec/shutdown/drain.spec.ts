@@ -253,7 +253,7 @@ describe("servers", () => {
     ["in a pod", {}, 65_000],
     ["in a pod", { keepAliveTimeout: 8000 }, 8000],
     ["in a pod", { maxConnections: 10 }, 5000],
-    ["on a laptop", {}, 5000],
+    ["on a laptop", {}, 65_000],
   ])(
     "%s, one with %j keeps idle connections for %i ms, until the stop",
     async (place, settings, whileServing) => {

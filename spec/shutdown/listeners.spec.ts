@@ -43,7 +43,7 @@ const verdictOf = (service) => service.logs().find(({ msg }) => msg === "shutdow
 /** The listener says when it heard the signal. */
 const TIMED = (action) => `process.on("SIGTERM", () => { say(Date.now()); ${action} });`;
 
-describe.concurrent.for(ALL)("under %s", { timeout: 60_000 }, (way) => {
+describe.for(ALL)("under %s", { concurrent: true, timeout: 60_000 }, (way) => {
   test("a listener that flushes and exits waits for a request, well past the 5 s of an idle connection", async () => {
     const service = await start(way, 'process.on("SIGTERM", () => setTimeout(process.exit, 50, 0));', {
       env: IN_A_POD,
@@ -150,7 +150,7 @@ describe.concurrent.for(ALL)("under %s", { timeout: 60_000 }, (way) => {
   });
 });
 
-describe.concurrent.for(["gracefulShutdown", "adopt"])("under %s", { timeout: 60_000 }, (way) => {
+describe.for(["gracefulShutdown", "adopt"])("under %s", { concurrent: true, timeout: 60_000 }, (way) => {
   test("a server that no listener closes still emits close", async () => {
     const service = await start(
       way,

@@ -65,7 +65,7 @@ describe.concurrent("the service's own listeners", () => {
     expect([await service.stop("SIGTERM"), service.said(), service.warnings()]).toEqual([
       0,
       ["listener"],
-      [expect.stringMatching(/^onClose did not run/)],
+      [expect.stringMatching(/^onClose did not run/), "shutdown finished"],
     ]);
   });
 

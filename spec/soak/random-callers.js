@@ -64,6 +64,7 @@ export const REQUESTS = {
   kept: "POST work",
   tooLong: "POST work",
   hangsUp: "POST work",
+  hangsUpOnSlowPost: "POST work",
   large: "GET large",
   poll: "GET poll",
   finiteStream: "GET stream",
@@ -71,6 +72,7 @@ export const REQUESTS = {
   chained: "POST chain",
   keptChained: "POST chain",
   ofSecond: "POST work",
+  chainedFromSecond: "POST back",
 };
 
 /** Does what must come before the signal, and resolves to a function that makes the call. */
@@ -86,13 +88,16 @@ export async function prepare({ kind, id, ms }, { protocol, ports, signal }) {
   const hangUp = new AbortController();
   signal.addEventListener("abort", () => hangUp.abort());
   const open = () =>
-    kind === "ofSecond" ? client("http", ports[1], hangUp.signal) : client(protocol, ports[0], hangUp.signal);
+    kind.endsWith("Second")
+      ? client("http", ports[1], hangUp.signal)
+      : client(protocol, ports[0], hangUp.signal);
   const kept = ["kept", "keptChained", "idle"].includes(kind) && open();
   if (kept) await kept("GET", "/work/0/warm");
   if (kind === "idle") return async () => "whole";
   const [method, route] = REQUESTS[kind].split(" ");
   return () => {
     if (kind === "hangsUp") void sleep(ms / 2 + 300).then(() => hangUp.abort());
+    if (kind === "hangsUpOnSlowPost") void sleep(400).then(() => hangUp.abort());
     return (kept || open())(method, `/${route}/${ms}/${id}`);
   };
 }

@@ -1,9 +1,11 @@
-// Random stops. A seed draws a service and its callers, and the stop is held to five promises, with no look at timings.
+// Random stops. A seed draws a service and its callers, and the stop is held to six promises, with no look at timings.
+import { execFileSync } from "node:child_process";
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import fc from "fast-check";
 import { launch, until } from "../support/processes.js";
+import { scratchFolder } from "../support/real-servers.js";
 import { prepare, REQUESTS } from "./random-callers.js";
 
 const SERVICE = fileURLToPath(new URL("../fixtures/random-service.js", import.meta.url));
@@ -26,6 +28,8 @@ const STOP = fc.record({
   protocol: anyOf("http", "http", "https", "http2"),
   delayMs: anyOf(0, 400, 400),
   job: anyOf(false, false, true),
+  hasBusyPool: anyOf(false, false, false, true),
+  hasNoSignal: anyOf(...Array(11).fill(false), true),
   callers: fc.array(
     fc.record({
       kind: anyOf(...Object.keys(REQUESTS), "get", "post", "kept", "idle", "silent", "half", "webSocket"),
@@ -41,10 +45,13 @@ function draw(seed) {
   const [stop] = fc.sample(STOP, { seed, numRuns: 1, unbiased: true });
   const fits = ({ kind }) =>
     !(/chained|ofSecond/i.test(kind) && stop.second === "none") &&
-    !(/half|webSocket/.test(kind) && stop.protocol !== "http");
-  const lengths = { tooLong: TOO_LONG_MS, endlessStream: 0 };
+    !(/half|webSocket|FromSecond/.test(kind) && stop.protocol !== "http") &&
+    !(stop.hasNoSignal && [...STUBBORN, "silent"].includes(kind));
+  const lengths = { tooLong: TOO_LONG_MS, endlessStream: 0, hangsUpOnSlowPost: 5500 };
   return {
     ...stop,
+    // A bare `close()` waits for ever for a session of HTTP/2.
+    ...(stop.hasNoSignal && { job: false, protocol: stop.protocol.replace("2", "") }),
     // The flag alone has no hooks, and no `shutdown()`.
     ...(stop.way === "flag" && { hook: "none", listener: stop.listener.replace("awaitsShutdown", "closes") }),
     callers: stop.callers
@@ -56,7 +63,11 @@ function draw(seed) {
 /** Resolves to what the callers got, and how the service ended. */
 async function play({ callers, ...setup }) {
   const env = { KUBE_HEALTHZ_GRACE: `${GRACE_MS}ms`, KUBE_HEALTHZ_DELAY: `${setup.delayMs}ms` };
-  const service = launch(process.execPath, [SERVICE, JSON.stringify(setup)], { env });
+  if (setup.hasNoSignal) env.KUBERNETES_SERVICE_HOST = "127.0.0.1";
+  const folder = scratchFolder();
+  const fifo = setup.hasBusyPool ? `${folder.path}/fifo` : undefined;
+  if (fifo) execFileSync("mkfifo", [fifo]);
+  const service = launch(process.execPath, [SERVICE, JSON.stringify({ ...setup, fifo })], { env });
   const leave = new AbortController();
   setMaxListeners(100, leave.signal);
   try {
@@ -77,7 +88,7 @@ async function play({ callers, ...setup }) {
       await until(() => hasEnded || service.output.includes(`began ${id} `), 60_000);
     }
 
-    const exited = service.stop("SIGTERM");
+    const exited = service.stop(setup.hasNoSignal ? "SIGUSR2" : "SIGTERM");
     const replies = callers.map(
       ({ atMs }, index) => early[index] || sleep(atMs).then(() => timed(calls[index])),
     );
@@ -96,6 +107,7 @@ async function play({ callers, ...setup }) {
   } finally {
     leave.abort();
     await service.stop();
+    folder.remove();
   }
 }
 
@@ -103,6 +115,7 @@ function* brokenPromises(stop, { exitCode, replies, haveGivenUp, service }) {
   const count = (text) => service.output.split(`said: ${text}`).length - 1;
   const verdicts = service.logs().filter(({ msg }) => msg === "shutdown finished");
   const isClean = verdicts[0]?.clean === true;
+  const hasSkippedOnClose = service.output.includes("onClose did not run");
   const callers = stop.callers.map((caller, index) => ({
     ...caller,
     ...replies[index],
@@ -110,7 +123,7 @@ function* brokenPromises(stop, { exitCode, replies, haveGivenUp, service }) {
     hasBegun: count(`began ${caller.id} `) > 0,
     isEarly: count(`began ${caller.id} early`) > 0,
   }));
-  const hasGivenUp = ({ kind }) => kind === "hangsUp" || (haveGivenUp && STUBBORN.includes(kind));
+  const hasGivenUp = ({ kind }) => kind.startsWith("hangsUp") || (haveGivenUp && STUBBORN.includes(kind));
   const cut = callers.filter(
     (caller) => caller.hasBegun && !caller.isWhole && !hasGivenUp(caller) && !/Stream/.test(caller.kind),
   );
@@ -125,7 +138,7 @@ function* brokenPromises(stop, { exitCode, replies, haveGivenUp, service }) {
     for (const { id } of cut.filter((caller) => !isRefusedByListener(caller)))
       yield `1: called clean, but request ${id} was cut`;
     for (const name of abandoned) yield `1: called clean, but ${name} was abandoned`;
-  } else if (exitCode !== "SIGKILL" && exitCode !== 1)
+  } else if (exitCode !== "SIGKILL" && exitCode !== 1 && !hasSkippedOnClose)
     yield `1: not called clean, but the exit code is ${exitCode}`;
   for (const { id, kind, text, tookMs } of callers)
     if (/Stream/.test(kind) && !/(whole|!)$/.test(text) && tookMs < TIMEOUT_MS - 1000)
@@ -134,7 +147,9 @@ function* brokenPromises(stop, { exitCode, replies, haveGivenUp, service }) {
   for (const { id, kind, isEarly, isWhole } of callers) {
     // With no delay, an event stream does not hold the listeners.
     const isOwed =
-      !STUBBORN.includes(kind) && kind !== "hangsUp" && !(kind === "finiteStream" && stop.delayMs === 0);
+      !STUBBORN.includes(kind) &&
+      !kind.startsWith("hangsUp") &&
+      !(kind === "finiteStream" && stop.delayMs === 0);
     if (isEarly && isOwed && !isWhole) yield `2: request ${id} began in time, and was not answered whole`;
   }
 
@@ -153,8 +168,35 @@ function* brokenPromises(stop, { exitCode, replies, haveGivenUp, service }) {
   if (/^Node\.js v/m.test(service.output)) yield "5: the process crashed";
   if (verdicts.length !== 1 && exitCode !== "SIGKILL") yield `5: it gave ${verdicts.length} verdicts`;
   const mayHaveLost = cut.length + abandoned.length > 0 || callers.some(({ kind }) => kind === "half");
-  if (!mayHaveLost && (verdicts[0]?.clean === false || exitCode === 1))
+  if (!mayHaveLost && ((verdicts[0]?.clean === false && !hasSkippedOnClose) || exitCode === 1))
     yield "5: it reported a loss, and there was none";
+}
+
+/** Whatever the same service finishes under a bare `server.close()`, it finishes with us too, or the log says that it was given up. */
+async function worseThanBare(stop, { exitCode, service }) {
+  const unfinishedIn = ({ output }) => [
+    ...stop.callers.flatMap(({ id }) =>
+      output.includes(`began ${id} `) && !output.includes(`finished ${id}.`) ? `request ${id}` : [],
+    ),
+    ...(output.includes("job began") && !output.includes("job ended") ? ["the job"] : []),
+  ];
+  const hasOwnedUp = service
+    .logs()
+    .some(({ msg }) => /gave up on|broke off|cut off|other code/.test(msg) && !msg.startsWith("onClose"));
+  const unfinished = hasOwnedUp ? [] : unfinishedIn(service);
+  if (unfinished.length === 0 && exitCode !== "SIGKILL") return [];
+
+  const bare = await play({ ...stop, way: "bare", listener: "closes", hook: "none" });
+  const isFinishedWhenBare = (what) =>
+    bare.service.output.includes(what === "the job" ? "job ended" : `finished ${what.split(" ")[1]}.`);
+  return [
+    ...unfinished
+      .filter(isFinishedWhenBare)
+      .map((what) => `6: ${what} is finished under a bare close(), and was dropped with no word`),
+    ...(exitCode === "SIGKILL" && bare.exitCode !== "SIGKILL"
+      ? ["6: it ends in time only under a bare close()"]
+      : []),
+  ];
 }
 
 /** Plays the seeds from `first` on, side by side, while `goesOn` says so. Resolves to how many, and a report of each failure. */
@@ -166,7 +208,10 @@ export async function playStops(first, atOnce, goesOn) {
       const seed = first + played++;
       const stop = draw(seed);
       const outcome = await play(stop);
-      const broken = [...brokenPromises(stop, outcome)];
+      const broken = [
+        ...(stop.hasNoSignal ? [] : brokenPromises(stop, outcome)),
+        ...(await worseThanBare(stop, outcome)),
+      ];
       const seen = JSON.stringify({ ...stop, exitCode: outcome.exitCode, replies: outcome.replies });
       if (broken.length > 0)
         failures.push(

@@ -35,7 +35,7 @@ test("while the main thread answers, each reply is that of the middleware", asyn
   const plain = ({ status, headers: { date: _date, "content-length": _length, ...headers }, body }) => [
     status,
     headers,
-    body.replace(/"observedValue":[\d.]+/g, ""),
+    body.replace(/"time":"[^"]*"|"observedValue":[\d.]+/g, ""),
   ];
   const readiness = ["", "?exclude=db&verbose", "?format=json", "/db", "/nobody", "/%zz"];
   for (const path of [

@@ -27,6 +27,13 @@ async function start(options = {}, file = SERVICE) {
   });
 }
 
+test("in a stall, it fails with failureStatus", async () => {
+  const service = await start({ failureStatus: 503, maxStallMs: 600 });
+  await service.order("spinForEver");
+  await until(async () => (await service.statuses("/readyz", "/healthz")).every((status) => status === 503));
+  expect(await service.statuses("/startupz")).toEqual([503]);
+});
+
 test("through a 5 s block liveness passes and readiness fails, and afterwards both are normal", async () => {
   const service = await start();
   expect(await service.statuses("/healthz", "/readyz", "/startupz")).toEqual([200, 200, 200]);
@@ -75,7 +82,7 @@ test("a failing check that was removed does not count in a block, which keeps to
   await service.order("spinForEver");
   await service.stalled();
   expect(await service.statuses("/healthz/", "/actuator/health/liveness")).toEqual([200, 200]);
-  expect(await service.statuses("/healthz/readiness", "/actuator/health")).toEqual([500, 500]);
+  expect(await service.statuses("/healthz/readiness", "/actuator/health")).toEqual([500, 503]);
   expect(await service.statuses("/livez", "/healthzz", "/actuator/env")).toEqual([404, 404, 404]);
 });
 

@@ -32,7 +32,7 @@ export function actuatorAnswer(
 }
 
 async function health(endpoint: Endpoint, probe: Probe, isRefusal: IsRefusal): Promise<Reply> {
-  const report = await endpoint.checks.runAll({ req: probe.req, userAgent: probe.userAgent });
+  const report = await endpoint.checks.runAll({ req: probe.req, userAgent: probe.userAgent, isProbe: true });
   const body = render(report, endpoint.trusts(probe), isRefusal);
   return json(probe, body.status === "UP" ? 200 : 503, body);
 }
