@@ -13,6 +13,10 @@ const entries = Object.values(exports).flatMap(({ import: file }) =>
   file ? declarationOf(relative("dist/esm", file)) : [],
 );
 
+// The preloads are built to the top of each format's folder.
+for (const file of ["register.d.ts", "drain.d.ts"])
+  writeFileSync(join(EMITTED, file), textOf(`preload/${file}`).replaceAll('"../', '"./'));
+
 const reachable = new Set(entries);
 for (const file of reachable) {
   for (const specifier of textOf(file).match(RELATIVE_IMPORT) ?? [])

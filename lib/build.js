@@ -1,6 +1,6 @@
 // Bundles each entry point into dist/, as ESM and as CommonJS. One file loads several times faster than fifty.
 import { cpSync, rmSync, writeFileSync } from "node:fs";
-import { buildSync } from "esbuild";
+import { build, buildSync } from "esbuild";
 
 const FOLDERS = ["checks", "eureka", "grpc", "prober", "prometheus", "watchdog"];
 const entryPoints = ["index", ...FOLDERS.map((folder) => `${folder}/index`)].map((name) => `lib/${name}.ts`);
@@ -30,6 +30,15 @@ writeFileSync(
   `// Made by lib/build.js from worker/main.ts.\nexport const WORKER_SOURCE: string = ${JSON.stringify(worker.text)};\n`,
 );
 
+const besideMainBundle = {
+  name: "beside-main-bundle",
+  setup: ({ onResolve }) =>
+    onResolve({ filter: /\/(index|preload)\.js$/ }, ({ path }) => ({
+      path: path.replace("../", "./"),
+      external: true,
+    })),
+};
+
 const formats = {
   esm: { define: { OWN_FILE: "import.meta.filename" } },
   cjs: {
@@ -45,8 +54,8 @@ for (const [format, settings] of Object.entries(formats)) {
   buildSync({ ...options, entryPoints, external: ["./clients.cjs"] });
   cpSync("lib/prometheus/clients.cjs", `dist/${format}/prometheus/clients.cjs`);
   // The preloads use the main bundle, so that their handlers are of the same classes.
-  const preloads = ["register", "drain", "preload"].map((name) => `lib/${name}.ts`);
-  buildSync({ ...options, entryPoints: preloads, external: ["./index.js", "./preload.js"] });
+  const preloads = ["register", "drain", "preload"].map((name) => `lib/preload/${name}.ts`);
+  await build({ ...options, entryPoints: preloads, outbase: "lib/preload", plugins: [besideMainBundle] });
 }
 writeFileSync(
   "dist/cjs/package.json",
@@ -54,8 +63,13 @@ writeFileSync(
 );
 
 // A fleet's two files go into a ConfigMap, and need no other.
-buildSync({ ...compact, entryPoints: ["lib/fleet.ts"], format: "cjs", outfile: "dist/fleet/drain.cjs" });
-cpSync("lib/flag/guard.cjs", "dist/fleet/guard.cjs");
+buildSync({
+  ...compact,
+  entryPoints: ["lib/preload/fleet.ts"],
+  format: "cjs",
+  outfile: "dist/fleet/drain.cjs",
+});
+cpSync("lib/preload/guard.cjs", "dist/fleet/guard.cjs");
 
 buildSync({
   ...common,

@@ -1,22 +1,22 @@
 import type { Role } from "./engine/check-set.js";
 import { checksRule, type Definition } from "./engine/definition.js";
 import { isBuiltIn, Readiness, refuseBuiltIn } from "./engine/readiness.js";
-import { AS_FLAG, type FlagSettings } from "./flag/types.js";
+import { type Environment, readEnvironment, VARIABLES } from "./environment.js";
 import { Handler, type HandlerInternals, internalsOf, sharedRules } from "./handler.js";
 import type { Health, HealthOptions } from "./health-types.js";
+import { describeError } from "./log/errors.js";
+import { Log } from "./log/log.js";
+import { preloadLogger } from "./log/loggers.js";
+import { type TerminationLog, terminationLogAt } from "./log/termination-log.js";
+import { AS_FLAG, type FlagSettings } from "./preload/types.js";
 import { Endpoint } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
 import { nodeMiddleware } from "./serve/node-adapter.js";
 import { DEFAULT_PATHS, type Group, pathsInUse, pathsRule, routesFor } from "./serve/paths.js";
 import { ProbeServers } from "./serve/probe-servers.js";
 import { HealthShutdown } from "./shutdown/health-shutdown.js";
-import { type Environment, readEnvironment, VARIABLES } from "./support/environment.js";
-import { describeError } from "./support/errors.js";
-import { Log } from "./support/log.js";
-import { preloadLogger } from "./support/loggers.js";
 import { hasMethods, optional, type Rule, rule, shape } from "./support/options.js";
 import { registrationsOf, sharedOn } from "./support/process.js";
-import { type TerminationLog, terminationLogAt } from "./support/termination-log.js";
 
 const GROUPS = ["liveness", "startup", "readiness"] as const;
 const NAMES = { liveness: "healthz", readiness: "readyz", startup: "startupz" };

@@ -15,6 +15,7 @@ export type {
 export { type Verdict, verdict } from "./engine/verdict.js";
 export { Handler } from "./handler.js";
 export type { Health, HealthOptions } from "./health-types.js";
+export type { Logger, NestLogger } from "./log/loggers.js";
 export type { FetchHandler, HandlerOptions, Middleware, ServiceInfo } from "./serve/types.js";
 export type {
   AdoptOptions,
@@ -23,4 +24,3 @@ export type {
   ShutdownHook,
   ShutdownOptions,
 } from "./shutdown/types.js";
-export type { Logger, NestLogger } from "./support/loggers.js";

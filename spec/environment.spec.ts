@@ -2,8 +2,8 @@ import { createHealth } from "kube-healthz";
 import { EurekaClient } from "kube-healthz/eureka";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { fakeEureka } from "./support/fake-eureka.js";
-import { FLAG, IN_A_POD } from "./support/flag.js";
 import { fakeTime, recordLogs, sleep, statusOf } from "./support/index.js";
+import { FLAG, IN_A_POD } from "./support/preload.js";
 import { useServices } from "./support/services.js";
 import { install } from "./support/shutdown.js";
 

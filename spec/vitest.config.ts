@@ -12,7 +12,7 @@ const MOSTLY_WAITING = [
   "spec/{cli,outbound,watchdog}/*.spec.ts",
   "spec/{docs,environment,examples,recipes}.spec.ts",
   "spec/checks/{consumers,memory}.spec.ts",
-  "spec/flag/{children,drain,stop}.spec.ts",
+  "spec/preload/{children,drain,stop}.spec.ts",
   "spec/shutdown/{adopt,delay,listeners,no-worse,other-code,random-stops,recipes,rollout,shedding,signals,streams,termination-log,websockets}.spec.ts",
 ];
 

@@ -1,6 +1,7 @@
 // Flags as people type them.
+
+import { describeError } from "../log/errors.js";
 import { headersRule, urlRule } from "../outbound/options.js";
-import { describeError } from "../support/errors.js";
 import { milliseconds, refuse } from "../support/options.js";
 import { toMilliseconds } from "../support/times.js";
 

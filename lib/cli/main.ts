@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { describeError } from "../support/errors.js";
+import { describeError } from "../log/errors.js";
 import { probe } from "./probe.js";
 
 const args = process.argv.slice(2);

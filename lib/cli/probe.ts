@@ -1,7 +1,7 @@
 import { parseArgs } from "node:util";
+import { maskSecrets } from "../log/mask.js";
 import { send, sendFollowingRedirects } from "../outbound/client.js";
 import { withDeadline } from "../support/deadline.js";
-import { maskSecrets } from "../support/mask.js";
 import { optional, printableName } from "../support/options.js";
 import { withoutControls } from "../support/text.js";
 import { VERSION } from "../support/version.js";

@@ -1,5 +1,5 @@
 import type { EventEmitter } from "node:events";
-import { isProbe, type Visit } from "../support/callers.js";
+import { isProbe, type Visit } from "../serve/callers.js";
 
 /** Knows when a server last had a caller. Probes do not count: they come whether or not the pod gets traffic. */
 export class RecentCallers {

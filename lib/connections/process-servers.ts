@@ -1,6 +1,6 @@
 import type { Server } from "node:http";
 import { activeHandles } from "../patches/node-internals.js";
-import { isProbeServer } from "../support/callers.js";
+import { isProbeServer } from "../serve/callers.js";
 import { isHttpServer, onConnection, onListening } from "./discovery.js";
 import { ServerDrain } from "./server-drain.js";
 

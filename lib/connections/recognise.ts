@@ -1,5 +1,5 @@
 import type { Server } from "node:http";
-import { isProbeServer } from "../support/callers.js";
+import { isProbeServer } from "../serve/callers.js";
 import { hasMethods, oneOrMany, type Rule, refuse } from "../support/options.js";
 import { isHttpServer } from "./discovery.js";
 import { drainGrpc, type GrpcInternals } from "./grpc.js";

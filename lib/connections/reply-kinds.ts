@@ -1,8 +1,8 @@
 // Tells what an open HTTP/1 response is: an ordinary reply, an event stream, or a poll of socket.io.
 import type { ServerResponse } from "node:http";
+import { guarded } from "../log/errors.js";
 import { sentHeader } from "../patches/node-internals.js";
 import { dropLaterWrites } from "../patches/replies.js";
-import { guarded } from "../support/errors.js";
 import type { Unfinished } from "./unfinished.js";
 
 const ENGINE_IO_POLL = /^(?=.*[?&]transport=polling\b)(?=.*[?&]sid=).*[?&]EIO=([34])\b/;

@@ -6,13 +6,13 @@ import type {
   ServerHttp2Stream,
 } from "node:http2";
 import type { AddressInfo, Socket } from "node:net";
+import { MADE_UP } from "../engine/marks.js";
 import { connectionCountOf, responseOn, socketsOf } from "../patches/node-internals.js";
 import { closePort, closePortUnseen } from "../patches/ports.js";
 import { intercept, RANK } from "../patches/server-emit.js";
+import { FIRST_REQUEST_MS, POLL_MS } from "../shutdown/times.js";
 import { listenFirst } from "../support/listen.js";
-import { MADE_UP } from "../support/marks.js";
 import { sharedOn } from "../support/process.js";
-import { FIRST_REQUEST_MS, POLL_MS } from "../support/stop-times.js";
 import { Connection } from "./connection.js";
 import { lengthenKeepAlive } from "./keep-alive.js";
 import type { Undelivered } from "./kernel.js";

@@ -1,8 +1,8 @@
 import type { Http2Stream, IncomingHttpHeaders, ServerHttp2Session, ServerHttp2Stream } from "node:http2";
 import type { Socket } from "node:net";
 import { dropLaterWrites, type Ending } from "../patches/replies.js";
-import { isProbe, type Visit } from "../support/callers.js";
-import { FIRST_REQUEST_MS, HTTP2_SILENCE_MS } from "../support/stop-times.js";
+import { isProbe, type Visit } from "../serve/callers.js";
+import { FIRST_REQUEST_MS, HTTP2_SILENCE_MS } from "../shutdown/times.js";
 import { undelivered } from "./kernel.js";
 import type { ServerState } from "./server-state.js";
 import { CLOSING, IDLE, RUNNING_HANDLER, type Unfinished } from "./unfinished.js";

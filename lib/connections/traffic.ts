@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
+import { FIRST_REQUEST_MS } from "../shutdown/times.js";
 import { isLoopback } from "../support/addresses.js";
 import { subscribe } from "../support/listen.js";
-import { FIRST_REQUEST_MS } from "../support/stop-times.js";
 import { undelivered } from "./kernel.js";
 import type { ProtocolServer } from "./protocol-server.js";
 import type { ServerDrain } from "./server-drain.js";

@@ -1,4 +1,4 @@
-import type { Visit } from "../support/callers.js";
+import type { Visit } from "../serve/callers.js";
 
 export type Kind =
   /** An HTTP request, or a stream of HTTP/2 or gRPC. */

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import type { Socket } from "node:net";
 import { dropLaterWrites } from "../patches/replies.js";
-import { CLOSE_REPLY_WAIT_MS } from "../support/stop-times.js";
+import { CLOSE_REPLY_WAIT_MS } from "../shutdown/times.js";
 import { CLOSING, type Unfinished } from "./unfinished.js";
 
 /** A WebSocket's close frame, with code 1001: "going away". */

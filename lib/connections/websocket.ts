@@ -1,7 +1,7 @@
 import type { EventEmitter } from "node:events";
 import type { IncomingMessage } from "node:http";
+import { CLOSE_REPLY_WAIT_MS, POLL_MS } from "../shutdown/times.js";
 import { listenFirst } from "../support/listen.js";
-import { CLOSE_REPLY_WAIT_MS, POLL_MS } from "../support/stop-times.js";
 import { RecentCallers } from "./callers.js";
 import type { ProtocolServer } from "./protocol-server.js";
 

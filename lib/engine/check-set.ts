@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
-import { describeError, messageOf } from "../support/errors.js";
+import { describeError, messageOf } from "../log/errors.js";
+import type { Log } from "../log/log.js";
 import { Events } from "../support/events.js";
-import type { Log } from "../support/log.js";
 import { sortByUtf8, withoutNumbers } from "../support/text.js";
 import { Call } from "./call.js";
 import { Check } from "./check.js";

@@ -1,4 +1,4 @@
-import { guarded } from "../support/errors.js";
+import { guarded } from "../log/errors.js";
 
 const MAX_BYTES = 8 * 1024;
 

@@ -2,9 +2,9 @@
 //
 // These rules are closed. A wrong 500 for a working service is worse than a wrong 200, so whatever may be data passes.
 import type { Readable } from "node:stream";
-import { guarded, isError, messageOf } from "../support/errors.js";
-import { CHECKER } from "../support/marks.js";
+import { guarded, isError, messageOf } from "../log/errors.js";
 import { hasMethods, isPlainObject } from "../support/options.js";
+import { CHECKER } from "./marks.js";
 
 const FAILURE_WORD = /^(down|fail|failed|error|unhealthy|out_of_service|red|not_serving)$/i;
 /** A driver's states. A table's column can hold these too, so they count only as the whole result or its first field. */

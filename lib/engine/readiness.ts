@@ -1,5 +1,5 @@
-import { isKubelet } from "../support/callers.js";
-import { describeError } from "../support/errors.js";
+import { describeError } from "../log/errors.js";
+import { isKubelet } from "../serve/callers.js";
 import { string } from "../support/options.js";
 import { inOneLine } from "../support/text.js";
 import type { CheckSet, CheckSetSettings } from "./check-set.js";

@@ -1,7 +1,7 @@
-import { isError, toError } from "../support/errors.js";
-import { VERDICT } from "../support/marks.js";
+import { isError, toError } from "../log/errors.js";
 import { copyOfDetails } from "./details.js";
 import { failureIn } from "./failed-results.js";
+import { VERDICT } from "./marks.js";
 import type { Status } from "./types.js";
 
 /** What a checker returns to say more than pass or fail. Make one with {@link verdict}. */

@@ -1,8 +1,8 @@
+import { asChecker } from "../engine/marks.js";
 import type { Checker, Health } from "../index.js";
+import { Log, loggerRule } from "../log/log.js";
 import { withDeadline } from "../support/deadline.js";
 import { Events } from "../support/events.js";
-import { Log, loggerRule } from "../support/log.js";
-import { asChecker } from "../support/marks.js";
 import { boolean, hasMethods, milliseconds, optional, rule, shape } from "../support/options.js";
 import { detached } from "../support/process.js";
 import { Cluster, transportRules } from "./cluster.js";

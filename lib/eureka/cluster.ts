@@ -1,10 +1,10 @@
 import { setMaxListeners } from "node:events";
 import type { Agent } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
+import { describeError } from "../log/errors.js";
+import { maskPath } from "../log/mask.js";
 import { agentRule, headersRule } from "../outbound/options.js";
 import { withDeadline } from "../support/deadline.js";
-import { describeError } from "../support/errors.js";
-import { maskPath } from "../support/mask.js";
 import { milliseconds, optional, type Rule } from "../support/options.js";
 import { askNode, type EurekaRequest, IS_EUREKA, type Transport } from "./request.js";
 import type { ServiceUrl } from "./service-urls.js";

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
+import { asChecker } from "../engine/marks.js";
 import type { Checker } from "../index.js";
+import { guarded, toError } from "../log/errors.js";
+import { Log, loggerRule } from "../log/log.js";
 import { hostAndPort, hostRule } from "../outbound/options.js";
-import { guarded, toError } from "../support/errors.js";
 import { Events } from "../support/events.js";
-import { Log, loggerRule } from "../support/log.js";
-import { asChecker } from "../support/marks.js";
 import { boolean, milliseconds, optional, port as portRule, shape, withMethods } from "../support/options.js";
 import { detached } from "../support/process.js";
 import { sortByUtf8 } from "../support/text.js";

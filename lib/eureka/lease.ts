@@ -1,6 +1,6 @@
-import { toError } from "../support/errors.js";
+import { toError } from "../log/errors.js";
+import type { Log } from "../log/log.js";
 import type { Events } from "../support/events.js";
-import type { Log } from "../support/log.js";
 import { detached } from "../support/process.js";
 import type { Cluster } from "./cluster.js";
 import type { InstanceDocument } from "./instance.js";

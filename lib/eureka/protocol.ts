@@ -1,5 +1,5 @@
+import { guarded } from "../log/errors.js";
 import type { OutboundReply } from "../outbound/client.js";
-import { guarded } from "../support/errors.js";
 import type { InstanceDocument } from "./instance.js";
 import type { EurekaRequest } from "./request.js";
 import { INSTANCE_STATUSES, type InstanceStatus } from "./status.js";

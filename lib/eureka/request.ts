@@ -1,8 +1,8 @@
 import type { Agent } from "node:http";
+import { guarded } from "../log/errors.js";
+import { maskSecrets } from "../log/mask.js";
 import { type OutboundReply, send } from "../outbound/client.js";
 import { publicUrl } from "../outbound/options.js";
-import { guarded } from "../support/errors.js";
-import { maskSecrets } from "../support/mask.js";
 
 const MAX_REPLY_BYTES = 8 * 2 ** 20;
 const MAX_REASON_LENGTH = 200;

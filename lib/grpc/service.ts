@@ -1,6 +1,6 @@
 import { service as healthDefinition } from "grpc-health-check";
 import type { Handler, Health } from "../index.js";
-import { ASKED_BY } from "../support/callers.js";
+import { ASKED_BY } from "../serve/callers.js";
 import {
   entriesOf,
   type Milliseconds,

@@ -2,8 +2,8 @@
 // hold up the application's own. All of ours, from either copy of the package, go through one queue.
 import dns, { type LookupAddress } from "node:dns";
 import type { LookupFunction } from "node:net";
+import { toError } from "../log/errors.js";
 import { settlesWithin } from "../support/deadline.js";
-import { toError } from "../support/errors.js";
 import { detached, sharedOn } from "../support/process.js";
 
 /** How long a caller that could do without a fresh answer waits for one. */

@@ -1,5 +1,5 @@
+import { loggerRule } from "../log/log.js";
 import { agentRule, headersRule, hostAndPort, hostRule } from "../outbound/options.js";
-import { loggerRule } from "../support/log.js";
 import {
   boolean,
   integer,

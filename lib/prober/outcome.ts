@@ -1,7 +1,7 @@
+import { describeError } from "../log/errors.js";
 import { send } from "../outbound/client.js";
 import { answersSoon, asLookupOption, lookUp, type Name } from "../outbound/lookups.js";
 import { isTimeout, setDeadline, timeoutError } from "../support/deadline.js";
-import { describeError } from "../support/errors.js";
 import type { Settings } from "./options.js";
 
 /**

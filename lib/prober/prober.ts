@@ -1,7 +1,7 @@
+import { asChecker } from "../engine/marks.js";
 import type { Checker } from "../index.js";
+import { Log } from "../log/log.js";
 import { Events } from "../support/events.js";
-import { Log } from "../support/log.js";
-import { asChecker } from "../support/marks.js";
 import { boolean, integer, optional, shape } from "../support/options.js";
 import { optionsRule, type TargetSettings, targetsRule } from "./options.js";
 import { Pacer } from "./pacer.js";

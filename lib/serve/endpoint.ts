@@ -1,11 +1,11 @@
 import type { IncomingMessage } from "node:http";
 import type { CheckSet } from "../engine/check-set.js";
 import type { CheckResult, Report } from "../engine/types.js";
+import { describeError, guarded, maskAndCut } from "../log/errors.js";
+import { maskPath } from "../log/mask.js";
 import { isLoopback } from "../support/addresses.js";
-import { isHealthChecker } from "../support/callers.js";
-import { describeError, guarded, maskAndCut } from "../support/errors.js";
-import { maskPath } from "../support/mask.js";
 import { isUnderKubernetes, sharedOn } from "../support/process.js";
+import { isHealthChecker } from "./callers.js";
 import { healthJsonFormat } from "./formats/health-json.js";
 import { textFormat } from "./formats/text.js";
 import { BAD_REQUEST, type Format, NOT_FOUND, type Probe, type Reply, type View, WITHHELD } from "./reply.js";

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from "node:http";
-import { noteAnsweredPath } from "../support/callers.js";
+import { noteAnsweredPath } from "./callers.js";
 import { headersOf, NOT_FOUND, type Probe, type Reply } from "./reply.js";
 import { findRoute, type Route } from "./routes.js";
 import type { FetchHandler } from "./types.js";

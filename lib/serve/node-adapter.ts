@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { noteAnswered } from "../support/callers.js";
+import { noteAnswered } from "./callers.js";
 import type { Endpoint } from "./endpoint.js";
 import { headersOf, NOT_FOUND, type Probe, type Reply } from "./reply.js";
 import { findRoute, type Route } from "./routes.js";

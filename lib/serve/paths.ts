@@ -1,4 +1,4 @@
-import { type Environment, PATH_VARIABLES } from "../support/environment.js";
+import { type Environment, PATH_VARIABLES } from "../environment.js";
 import { oneOrMany, optional, type Rule, refuse, shape } from "../support/options.js";
 import type { Endpoint } from "./endpoint.js";
 import { ACTUATOR_PARTS, type ActuatorPart, actuatorAnswer } from "./formats/actuator.js";

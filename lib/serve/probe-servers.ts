@@ -1,14 +1,14 @@
 import type { IncomingMessage, Server, ServerResponse } from "node:http";
+import { PATH_VARIABLES } from "../environment.js";
+import type { Log } from "../log/log.js";
 import { intercept, RANK } from "../patches/server-emit.js";
-import { isHealthChecker, loggablePath, noteProbeServer, wasAnswered } from "../support/callers.js";
-import { PATH_VARIABLES } from "../support/environment.js";
-import type { Log } from "../support/log.js";
 import { hostToBind, portToBind, withMethods } from "../support/options.js";
-import { noteAddress } from "../support/reachability.js";
-import { AdoptedServer } from "./adopted-server.js";
-import { AttachedServer } from "./attached-server.js";
+import { isHealthChecker, loggablePath, noteProbeServer, wasAnswered } from "./callers.js";
 import { nodeMiddleware } from "./node-adapter.js";
+import { AdoptedServer } from "./own-routes/adopted-server.js";
+import { AttachedServer } from "./own-routes/attached-server.js";
 import type { HealthRoute } from "./paths.js";
+import { noteAddress } from "./reachability.js";
 
 const MAX_PATHS_WARNED_OF = 5;
 

@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Checks } from "../engine/types.js";
-import type { Logger, NestLogger } from "../support/loggers.js";
+import type { Logger, NestLogger } from "../log/loggers.js";
 import type { Milliseconds } from "../support/options.js";
 
 /** Fits Express, Connect and `http.createServer`. */

@@ -1,8 +1,8 @@
 import type { Traffic } from "../connections/traffic.js";
 import { type Kind, some, type Unfinished } from "../connections/unfinished.js";
 import { realSleep, settlesWithin } from "../support/deadline.js";
-import { POLL_MS } from "../support/stop-times.js";
 import type { Member, StoppingHealth } from "./member.js";
+import { POLL_MS } from "./times.js";
 import type { Waiter } from "./waiter.js";
 
 const HOOK: Unfinished = { kind: "hook" };

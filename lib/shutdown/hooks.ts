@@ -1,7 +1,7 @@
 import { withDeadline } from "../support/deadline.js";
-import { MAX_RESERVE_PER_HOOK_MS } from "../support/stop-times.js";
 import type { Options } from "./options.js";
 import type { StopLog } from "./stop-log.js";
+import { MAX_RESERVE_PER_HOOK_MS } from "./times.js";
 import type { ShutdownHook } from "./types.js";
 
 /** The hooks of one health. Each runs once, even if a signal comes during that health's `shutdown()`. */

@@ -4,8 +4,8 @@
 // also be what ends a long poll or a stream, and then needs time for its own clean-up. So whatever may be waiting for
 // the listeners holds them for a shorter time. The times in brackets are the defaults in a pod.
 import type { Kind, Unfinished } from "../connections/unfinished.js";
-import { PATIENCE_MS } from "../support/stop-times.js";
 import type { Plan } from "./plan.js";
+import { PATIENCE_MS } from "./times.js";
 
 type Hold =
   /** Until it ends, or the listeners' time begins (20 s). */

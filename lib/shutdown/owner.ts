@@ -1,17 +1,22 @@
 // The one owner of a process's signals and of its exit. No other file of the library calls `process.exit`.
 import { ProcessServers } from "../connections/process-servers.js";
+import { guarded } from "../log/errors.js";
 import { SignalGate } from "../patches/signal-gate.js";
+import { type Children, FlagSeat } from "../preload/activation.js";
+import {
+  isSignalHeldElsewhere,
+  leaveOnlyProbes,
+  preloadsOf,
+  TWO_VERSIONS,
+} from "../preload/other-versions.js";
 import { setDeadline } from "../support/deadline.js";
-import { guarded } from "../support/errors.js";
 import { listenFirst } from "../support/listen.js";
 import { numberOfSignal, sharedOn } from "../support/process.js";
-import { REPEAT_WINDOW_MS } from "../support/stop-times.js";
 import { catchCrashes } from "./crashes.js";
-import { type Children, FlagSeat } from "./flag-seat.js";
 import type { Member } from "./member.js";
-import { isSignalHeldElsewhere, leaveOnlyProbes, preloadsOf, TWO_VERSIONS } from "./other-versions.js";
 import { Stop } from "./stop.js";
 import type { Cause } from "./stop-log.js";
+import { REPEAT_WINDOW_MS } from "./times.js";
 
 const FAILURE = 1;
 const KILLED_BY_SIGNAL = 128;

@@ -1,11 +1,11 @@
 // What a stop says of itself. A loss that it knows of makes it unclean; what it only suspects is a warning.
 import type { AbandonedHandler } from "../connections/server-state.js";
 import type { Unfinished } from "../connections/unfinished.js";
-import { loggablePath, type Visit } from "../support/callers.js";
-import { DELAY, GRACE } from "../support/environment.js";
-import { describeError } from "../support/errors.js";
-import type { Log } from "../support/log.js";
-import { noteCrash, type TerminationLog } from "../support/termination-log.js";
+import { DELAY, GRACE } from "../environment.js";
+import { describeError } from "../log/errors.js";
+import type { Log } from "../log/log.js";
+import { noteCrash, type TerminationLog } from "../log/termination-log.js";
+import { loggablePath, type Visit } from "../serve/callers.js";
 import type { Plan } from "./plan.js";
 
 const OLDEST_SHOWN = 5;

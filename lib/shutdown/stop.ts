@@ -4,15 +4,6 @@ import { Traffic } from "../connections/traffic.js";
 import { some, type Unfinished } from "../connections/unfinished.js";
 import { settlesWithin } from "../support/deadline.js";
 import { nextTurn } from "../support/listen.js";
-import {
-  EXPLAIN_WAIT_AFTER_MS,
-  GOODBYE_MS,
-  LAST_MOMENTS_MS,
-  LISTENERS_HEAD_START_MS,
-  MAX_WAIT_FOR_REPLIES_MS,
-  OUTSIDE_POD_WAIT_MS,
-  PATIENCE_MS,
-} from "../support/stop-times.js";
 import { Backlog } from "./backlog.js";
 import { stopWorkers } from "./cluster-workers.js";
 import { waitForQuiet } from "./delay.js";
@@ -21,6 +12,15 @@ import { endOfShortWait, holdOf, holdTimes, isOld } from "./listener-rule.js";
 import type { Member, StoppingHealth } from "./member.js";
 import { longestOf, type Plan } from "./plan.js";
 import type { Cause, StopLog } from "./stop-log.js";
+import {
+  EXPLAIN_WAIT_AFTER_MS,
+  GOODBYE_MS,
+  LAST_MOMENTS_MS,
+  LISTENERS_HEAD_START_MS,
+  MAX_WAIT_FOR_REPLIES_MS,
+  OUTSIDE_POD_WAIT_MS,
+  PATIENCE_MS,
+} from "./times.js";
 import { sleepWhileBusy, Waiter } from "./waiter.js";
 
 /** One stop, from failing readiness to the last hook. `run` is the timeline. It never exits the process. */

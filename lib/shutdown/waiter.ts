@@ -1,5 +1,5 @@
 import { nextTurn } from "../support/listen.js";
-import { MAX_PAUSE_BETWEEN_LOOKS_MS, POLL_MS } from "../support/stop-times.js";
+import { MAX_PAUSE_BETWEEN_LOOKS_MS, POLL_MS } from "./times.js";
 
 // A look at this many connections takes under a tenth of the pause that follows it.
 const CONNECTIONS_PER_MS_OF_PAUSE = 40;

@@ -1,5 +1,5 @@
-import { guarded } from "./errors.js";
-import type { Log } from "./log.js";
+import { guarded } from "../log/errors.js";
+import type { Log } from "../log/log.js";
 import { callable, oneOf, type Rule } from "./options.js";
 
 type Listener<Payload> = (payload: Payload) => unknown;

@@ -1,4 +1,4 @@
-import { maskSecrets } from "./mask.js";
+import { maskSecrets } from "../log/mask.js";
 
 /** Returns the value in its clean form, or throws an error that names it by `label`. */
 export type Rule<T> = (value: unknown, label: string) => T;

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { Worker } from "node:worker_threads";
 import type { Handler, Health, Logger, NestLogger } from "../index.js";
-import { Log, loggerRule } from "../support/log.js";
+import { Log, loggerRule } from "../log/log.js";
 import {
   hostToBind,
   type Milliseconds,

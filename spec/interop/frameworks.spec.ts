@@ -4,8 +4,8 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { NO_TELEMETRY, useApps } from "../support/apps.js";
 import { expectFlagToDoNoHarm } from "../support/comparison.js";
 import { recipe } from "../support/docs.js";
-import { expectStopToLoseNothing, FLAG, IN_A_POD, untilReady } from "../support/flag.js";
 import { freePort, get, serve, until } from "../support/index.js";
+import { expectStopToLoseNothing, FLAG, IN_A_POD, untilReady } from "../support/preload.js";
 import { launch } from "../support/processes.js";
 import { scratchFolder } from "../support/real-servers.js";
 import { rehearse } from "../support/rehearse.js";

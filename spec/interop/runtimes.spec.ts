@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { createProject, pack } from "../support/consumer.js";
 import { recipe } from "../support/docs.js";
-import { expectStopToLoseNothing, IN_A_POD } from "../support/flag.js";
 import { freePort, get, until } from "../support/index.js";
+import { expectStopToLoseNothing, IN_A_POD } from "../support/preload.js";
 import { launch } from "../support/processes.js";
 import { scratchFolder } from "../support/real-servers.js";
 

@@ -4,8 +4,8 @@ import { text } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
 import { WebSocket } from "ws";
 import { programFile } from "../support/docs.js";
-import { expectStopToLoseNothing, FLAG, untilReady } from "../support/flag.js";
 import { freePort, get, node, script, sleep, statusOf, tls, until } from "../support/index.js";
+import { expectStopToLoseNothing, FLAG, untilReady } from "../support/preload.js";
 
 const REGISTER = 'import { health } from "kube-healthz/register";';
 const SHORT_DELAY = "health.adopt({ drainDelayMs: 800, maxDrainDelayMs: 9000, idleGraceMs: 500 });";

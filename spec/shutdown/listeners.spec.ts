@@ -5,8 +5,8 @@ import http2 from "node:http2";
 import net from "node:net";
 import { io } from "socket.io-client";
 import { describe, expect, test } from "vitest";
-import { FLAG, IN_A_POD } from "../support/flag.js";
 import { get, sleep } from "../support/index.js";
+import { FLAG, IN_A_POD } from "../support/preload.js";
 import { openStream, useServices } from "../support/services.js";
 
 const startService = useServices();

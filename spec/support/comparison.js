@@ -3,8 +3,8 @@ import { once } from "node:events";
 import net from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
-import { DRAIN, FLAG, IN_A_POD } from "./flag.js";
 import { get } from "./http.js";
+import { DRAIN, FLAG, IN_A_POD } from "./preload.js";
 import { freePort, launch, until } from "./processes.js";
 import { httpClient, repeatCalls } from "./rollout.js";
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { describeError } from "../../log/errors.js";
 import { publicUrl } from "../../outbound/options.js";
-import { describeError } from "../../support/errors.js";
 import { findingsOf } from "./findings.js";
 import { isPortOpen, POLL_MS } from "./kubelet.js";
 import { observe } from "./rehearsal.js";

@@ -1,10 +1,10 @@
 // What the kubelet would find out about the service: whether it is ready, and whether its port is open.
 import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import { describeError } from "../../log/errors.js";
 import { send } from "../../outbound/client.js";
 import { publicUrl } from "../../outbound/options.js";
 import { withDeadline } from "../../support/deadline.js";
-import { describeError } from "../../support/errors.js";
 import { plainPortError } from "../flags.js";
 import { describeEnding, type Service } from "./service.js";
 import type { Settings } from "./settings.js";

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { describeError } from "../../log/errors.js";
 import { publicUrl } from "../../outbound/options.js";
 import { settlesWithin } from "../../support/deadline.js";
-import { describeError } from "../../support/errors.js";
 import { isPortOpen, POLL_MS, passes, probeReadiness, waitUntilReady } from "./kubelet.js";
 import { LOSS_KINDS, Load, Tally } from "./load.js";
 import { describeEnding, type Ending, type Service } from "./service.js";

@@ -1,6 +1,6 @@
 import type { CheckResult, Report } from "../../engine/types.js";
-import { describeError } from "../../support/errors.js";
-import { maskData } from "../../support/mask.js";
+import { describeError } from "../../log/errors.js";
+import { maskData } from "../../log/mask.js";
 import { isPlainObject } from "../../support/options.js";
 import type { Endpoint } from "../endpoint.js";
 import type { Probe, Reply } from "../reply.js";

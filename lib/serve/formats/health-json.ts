@@ -1,6 +1,6 @@
 import type { CheckResult } from "../../engine/types.js";
-import { describeError } from "../../support/errors.js";
-import { maskData } from "../../support/mask.js";
+import { describeError } from "../../log/errors.js";
+import { maskData } from "../../log/mask.js";
 import type { Format, View } from "../reply.js";
 import { excludeWarning } from "./text.js";
 

@@ -1,7 +1,7 @@
-import { guarded } from "../../support/errors.js";
-import { plainLogger } from "../../support/loggers.js";
-import { maskSecrets } from "../../support/mask.js";
-import { TerminationLog } from "../../support/termination-log.js";
+import { guarded } from "../../log/errors.js";
+import { plainLogger } from "../../log/loggers.js";
+import { maskSecrets } from "../../log/mask.js";
+import { TerminationLog } from "../../log/termination-log.js";
 import { BEATS, HEARTBEAT_MS, LATE_BEATS, SHUTDOWN_BEAT, type WorkerSettings } from "../messages.js";
 import { traceMainThread } from "./trace.js";
 
