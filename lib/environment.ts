@@ -1,6 +1,5 @@
 // Every setting that comes from the environment. They give way to options in code.
 import { MAX_TIMER_MS, refuse } from "./support/options.js";
-import { isUnderKubernetes } from "./support/process.js";
 import { toMilliseconds } from "./support/times.js";
 
 const PREFIX = "KUBE_HEALTHZ_";
@@ -90,3 +89,5 @@ function readList(name: string): string[] | undefined {
   const items = text.split(",").map(unquote).filter(Boolean);
   return items.length > 0 ? items : refuse(name, 'a path such as "/health", or several with commas', text);
 }
+
+export const isUnderKubernetes = (): boolean => Boolean(process.env.KUBERNETES_SERVICE_HOST);

@@ -1,8 +1,8 @@
 import { CheckSet } from "./engine/check-set.js";
 import { checksRule, define } from "./engine/definition.js";
+import { ASKED_BY } from "./engine/marks.js";
 import type { Check, HandlerEvents, Report } from "./engine/types.js";
 import { Log, loggerRule } from "./log/log.js";
-import { ASKED_BY } from "./serve/callers.js";
 import { Endpoint, type ExposeErrors, isDeveloper, mountsOfProcess } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
 import { mountedMiddleware, nodeMiddleware } from "./serve/node-adapter.js";

@@ -1,3 +1,4 @@
+export type { Health, HealthOptions } from "./create-health.js";
 export { createHealth } from "./create-health.js";
 export { ping } from "./engine/definition.js";
 export type {
@@ -14,7 +15,6 @@ export type {
 } from "./engine/types.js";
 export { type Verdict, verdict } from "./engine/verdict.js";
 export { Handler } from "./handler.js";
-export type { Health, HealthOptions } from "./health-types.js";
 export type { Logger, NestLogger } from "./log/loggers.js";
 export type { FetchHandler, HandlerOptions, Middleware, ServiceInfo } from "./serve/types.js";
 export type {

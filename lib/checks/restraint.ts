@@ -1,7 +1,7 @@
 // Keeps a check from piling up work behind a dependency that has stopped answering.
 import type { CheckContext, Checker } from "../index.js";
-import { guarded } from "../log/errors.js";
 import { unlessAborted } from "../support/deadline.js";
+import { guarded } from "../support/events.js";
 
 // With two, one that hangs on a dead connection does not keep the next from finding a live one.
 export const MAX_OUT = 2;

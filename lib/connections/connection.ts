@@ -1,10 +1,10 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import { requestOn, responseOn } from "../patches/node-internals.js";
-import { closeInstead, sayClose } from "../patches/replies.js";
+import { requestOn, responseOn, sentHeader } from "../patches/node-internals.js";
+import { closeInstead, dropLaterWrites, sayClose } from "../patches/replies.js";
 import { isProbe } from "../serve/callers.js";
 import { SILENCE_MS } from "../shutdown/times.js";
-import { datedAt, describeReply } from "./reply-kinds.js";
+import { guarded } from "../support/events.js";
 import type { ServerState } from "./server-state.js";
 import { CLOSING, IDLE, type Unfinished } from "./unfinished.js";
 import { Upgrade } from "./upgrade.js";
@@ -219,4 +219,49 @@ export class Connection {
     if (!this.#upload) socket.end();
     else if (!this.#upload.isWanted) this.#upload.request.resume();
   }
+}
+
+// Tells what an open HTTP/1 response is: an ordinary reply, an event stream, or a poll of socket.io.
+
+const ENGINE_IO_POLL = /^(?=.*[?&]transport=polling\b)(?=.*[?&]sid=).*[?&]EIO=([34])\b/;
+/** The packet that closes a transport, in each version of the protocol. The client then connects again. */
+const ENGINE_IO_CLOSE = { 3: "1:1", 4: "1" };
+// A Date header is cut to the second.
+const DATE_PRECISION_MS = 1000;
+
+function isEventStream(response: ServerResponse): boolean {
+  const hasItsType = () => /^text\/event-stream/i.test(sentHeader(response, "content-type"));
+  return response.req.method === "GET" && response.headersSent && hasItsType();
+}
+
+/** The latest time, by `performance.now()`, at which the reply can have begun. Infinity if its head does not tell. */
+function datedAt(response: ServerResponse): number {
+  const date = Date.parse(sentHeader(response, "date"));
+  return date ? performance.now() - (Date.now() - date) + DATE_PRECISION_MS : Infinity;
+}
+
+/** `beforeEnd` runs if we end the response ourselves. */
+function describeReply(response: ServerResponse, since: number, beforeEnd: () => void): Unfinished {
+  const visit = response.req;
+  const endWith = (lastWords?: string) => () => {
+    beforeEnd();
+    response.end(lastWords);
+    dropLaterWrites(response);
+  };
+  if (isEventStream(response)) {
+    // A reply that has no chunks ends with its connection, so only a reset shows that it was cut. TLS has none.
+    const reset = () => !response.chunkedEncoding && guarded(() => visit.socket.resetAndDestroy());
+    return {
+      kind: "eventStream",
+      visit,
+      since,
+      end: endWith(),
+      breakOff: () => reset() || visit.socket.destroy(),
+    };
+  }
+  const mayNeverEnd = visit.method === "GET" && !response.headersSent;
+  const version = mayNeverEnd && (ENGINE_IO_POLL.exec(visit.url ?? "")?.[1] as "3" | "4" | undefined);
+  return version
+    ? { kind: "endless", end: endWith(ENGINE_IO_CLOSE[version]) }
+    : { kind: "request", visit, since, mayNeverEnd };
 }

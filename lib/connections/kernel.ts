@@ -1,8 +1,8 @@
 // Asks Linux which callers have yet to acknowledge some of a reply. A reply has ended, for Node, when the kernel has
 // it. If the process exits then, the pod's network goes, and takes with it what the kernel has not sent.
 
-import { guarded } from "../log/errors.js";
 import { realSleep } from "../support/deadline.js";
+import { guarded } from "../support/events.js";
 
 /**
  * The local port, the remote port and the inode of a socket that does not listen and has over one byte in its

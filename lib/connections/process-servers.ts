@@ -1,7 +1,8 @@
 import type { Server } from "node:http";
 import { activeHandles } from "../patches/node-internals.js";
 import { isProbeServer } from "../serve/callers.js";
-import { isHttpServer, onConnection, onListening } from "./discovery.js";
+import { subscribe } from "../support/events.js";
+import { hasMethods } from "../support/options.js";
 import { ServerDrain } from "./server-drain.js";
 
 /** The HTTP servers of the process that are open. One that listened before we looked shows itself by a handle, or at its next connection. */
@@ -54,3 +55,20 @@ export class ProcessServers {
     if (!this.#servers.has(server) && isHttpServer(server) && server.listening) this.add(server);
   };
 }
+
+// Finds the servers of the process through Node's public diagnostics channels.
+
+/** By what a server can do, and not by its class, which may come from another realm. */
+export const isHttpServer = (server: unknown): server is Server =>
+  ["closeAllConnections", "updateSettings"].some((method) => hasMethods(server, "listen", "close", method));
+
+/** Tells of each HTTP, HTTPS or HTTP/2 server as it begins to listen. Returns a function that stops it. */
+export function onListening(found: (server: Server) => void): () => void {
+  return subscribe<{ server: unknown }>("tracing:net.server.listen:asyncEnd", ({ server }) => {
+    if (isHttpServer(server)) found(server);
+  });
+}
+
+/** Tells of each connection that a server of the process has accepted. */
+const onConnection = (accepted: (socket: { server?: unknown }) => void) =>
+  subscribe<{ socket: object }>("net.server.socket", ({ socket }) => accepted(socket));

@@ -1,11 +1,17 @@
 import type { Server } from "node:http";
 import { isProbeServer } from "../serve/callers.js";
 import { hasMethods, oneOrMany, type Rule, refuse } from "../support/options.js";
-import { isHttpServer } from "./discovery.js";
-import { drainGrpc, type GrpcInternals } from "./grpc.js";
-import type { ProtocolServer } from "./protocol-server.js";
+import { isHttpServer } from "./process-servers.js";
+import {
+  drainGrpc,
+  drainSocketIo,
+  drainWebSockets,
+  type GrpcInternals,
+  type ProtocolServer,
+  type SocketIo,
+  type WsServer,
+} from "./protocol-servers.js";
 import type { ServerDrain } from "./server-drain.js";
-import { drainSocketIo, drainWebSockets, type SocketIo, type WsServer } from "./websocket.js";
 
 export interface GivenServer {
   readonly server: unknown;

@@ -6,15 +6,14 @@ import type {
   ServerHttp2Stream,
 } from "node:http2";
 import type { AddressInfo, Socket } from "node:net";
-import { MADE_UP } from "../engine/marks.js";
 import { connectionCountOf, responseOn, socketsOf } from "../patches/node-internals.js";
-import { closePort, closePortUnseen } from "../patches/ports.js";
 import { intercept, RANK } from "../patches/server-emit.js";
+import { closePort, closePortUnseen, lengthenKeepAlive } from "../patches/servers.js";
+import { MADE_UP } from "../serve/callers.js";
 import { FIRST_REQUEST_MS, POLL_MS } from "../shutdown/times.js";
-import { listenFirst } from "../support/listen.js";
+import { listenFirst } from "../support/events.js";
 import { sharedOn } from "../support/process.js";
 import { Connection } from "./connection.js";
-import { lengthenKeepAlive } from "./keep-alive.js";
 import type { Undelivered } from "./kernel.js";
 import { type Observer, ServerState } from "./server-state.js";
 import { Session } from "./session.js";

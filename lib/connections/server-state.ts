@@ -1,13 +1,38 @@
+import type { EventEmitter } from "node:events";
 import type { Server, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { receivingSocketsOf } from "../patches/node-internals.js";
 import { type Ending, onCall } from "../patches/replies.js";
-import type { Visit } from "../serve/callers.js";
+import { isProbe, type Visit } from "../serve/callers.js";
 import { DEFAULT_TIMEOUT_MS, HANG_UP_WAIT_MS } from "../shutdown/times.js";
 import { realSleep } from "../support/deadline.js";
-import { RecentCallers } from "./callers.js";
 import { Shedding } from "./shedding.js";
 import type { Unfinished } from "./unfinished.js";
+
+/** Knows when a server last had a caller. Probes do not count: they come whether or not the pod gets traffic. */
+export class RecentCallers {
+  #lastAt = -Infinity;
+  /** A request may still turn out to be a probe, once it reaches a handler of ours. */
+  readonly #inFlight = new Map<Visit, number>();
+
+  get lastAt(): number {
+    let lastAt = this.#lastAt;
+    for (const [visit, at] of this.#inFlight) if (at > lastAt && !isProbe(visit)) lastAt = at;
+    return lastAt;
+  }
+
+  /** `response` emits "close" when the request is over. An upgrade has none. */
+  arrived(visit: Visit, response?: EventEmitter): void {
+    const at = performance.now();
+    const settle = () => {
+      this.#inFlight.delete(visit);
+      if (!isProbe(visit)) this.#lastAt = Math.max(this.#lastAt, at);
+    };
+    this.#inFlight.set(visit, at);
+    if (response) response.once("close", settle);
+    else settle();
+  }
+}
 
 /** A stop that waits for a server. */
 export interface Observer {

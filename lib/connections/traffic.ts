@@ -1,9 +1,9 @@
 import type { Socket } from "node:net";
+import { isLoopback } from "../serve/callers.js";
 import { FIRST_REQUEST_MS } from "../shutdown/times.js";
-import { isLoopback } from "../support/addresses.js";
-import { subscribe } from "../support/listen.js";
+import { subscribe } from "../support/events.js";
 import { undelivered } from "./kernel.js";
-import type { ProtocolServer } from "./protocol-server.js";
+import type { ProtocolServer } from "./protocol-servers.js";
 import type { ServerDrain } from "./server-drain.js";
 import type { AbandonedHandler, Observer } from "./server-state.js";
 import { type Kind, RUNNING_HANDLER, some, type Unfinished } from "./unfinished.js";

@@ -1,6 +1,6 @@
 import type { IncomingMessage } from "node:http";
-import { guarded } from "../log/errors.js";
 import { setDeadline, timeoutError } from "../support/deadline.js";
+import { guarded } from "../support/events.js";
 import type { CheckContext, Checker } from "./types.js";
 import { failure, judge, type Verdict } from "./verdict.js";
 

@@ -2,7 +2,8 @@
 //
 // These rules are closed. A wrong 500 for a working service is worse than a wrong 200, so whatever may be data passes.
 import type { Readable } from "node:stream";
-import { guarded, isError, messageOf } from "../log/errors.js";
+import { isError, messageOf } from "../log/errors.js";
+import { guarded } from "../support/events.js";
 import { hasMethods, isPlainObject } from "../support/options.js";
 import { CHECKER } from "./marks.js";
 

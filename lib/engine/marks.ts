@@ -1,3 +1,6 @@
+// What the entry points, which are bundled apart, and the two copies of the package must agree on.
+import { sharedOn } from "../support/process.js";
+
 /** Marks a verdict, so that every entry point and every copy of the package can make one. */
 export const VERDICT = Symbol.for("kube-healthz.verdict");
 
@@ -7,5 +10,9 @@ export const CHECKER = Symbol.for("kube-healthz.checker");
 export const asChecker = <Fn extends object>(check: Fn): Fn =>
   Object.defineProperty(check, CHECKER, { value: true });
 
-/** Marks the socket of a request that we have made up, which no drain should follow. */
-export const MADE_UP = Symbol.for("kube-healthz.made-up");
+/** The Eureka clients that have registered a health. A health is known by its `drainSignal`, which a copy of it shares. */
+export const registrationsOf = (drainSignal: AbortSignal) =>
+  sharedOn(drainSignal, "registrations", () => new Set<object>());
+
+/** A key of `run()`'s options, by which the gRPC entry point says who asked. It is not for users. */
+export const ASKED_BY = Symbol.for("kube-healthz.asked-by");

@@ -1,5 +1,4 @@
 import { describeError } from "../log/errors.js";
-import { isKubelet } from "../serve/callers.js";
 import { string } from "../support/options.js";
 import { inOneLine } from "../support/text.js";
 import type { CheckSet, CheckSetSettings } from "./check-set.js";
@@ -136,4 +135,8 @@ export class Readiness {
     const waiting = checks.filter(({ status }) => status === "fail").map(({ name }) => name);
     if (waiting.length > 0) throw new Error(`waiting for ${waiting.join(", ")}`);
   }
+}
+
+function isKubelet(userAgent: unknown): boolean {
+  return typeof userAgent === "string" && userAgent.startsWith("kube-probe/");
 }

@@ -1,19 +1,22 @@
-import { asChecker } from "../engine/marks.js";
+import { asChecker, registrationsOf } from "../engine/marks.js";
 import type { Checker, Health } from "../index.js";
 import { Log, loggerRule } from "../log/log.js";
 import { withDeadline } from "../support/deadline.js";
 import { Events } from "../support/events.js";
 import { boolean, hasMethods, milliseconds, optional, rule, shape } from "../support/options.js";
 import { detached } from "../support/process.js";
-import { Cluster, transportRules } from "./cluster.js";
-import { echoError } from "./health-check-handler.js";
+import { Cluster, serviceUrlsRule, transportRules } from "./cluster.js";
 import { appRule, instanceRule, toDocument } from "./instance.js";
-import { Lease } from "./lease.js";
 import { listByApp } from "./protocol.js";
-import { serviceUrlsRule } from "./service-urls.js";
-import { type HealthCheckHandler, type InstanceStatus, plainStatus } from "./status.js";
+import { Registration } from "./registration.js";
+import {
+  echoError,
+  type HealthCheckHandler,
+  type InstanceStatus,
+  plainStatus,
+  statusOfReport,
+} from "./status.js";
 import type { EurekaClientEvents, EurekaClientOptions, RegisteredInstance } from "./types.js";
-import { WholeHealth } from "./whole-health.js";
 
 const MAX_START_WAIT_MS = 1000;
 // A smaller number was surely meant as seconds, which is how Spring gives it.
@@ -54,7 +57,7 @@ export class EurekaClient {
   readonly #log: Log;
   readonly #events: Events<EurekaClientEvents>;
   readonly #cluster: Cluster;
-  readonly #lease: Lease;
+  readonly #registration: Registration;
   readonly #stopping = new AbortController();
   #status: InstanceStatus | undefined;
   #healthTimer: NodeJS.Timeout | undefined;
@@ -76,9 +79,8 @@ export class EurekaClient {
     this.#log = new Log(given.logger);
     this.#events = new Events(["override"], this.#log);
     this.#cluster = new Cluster(given.serviceUrls, given);
-    this.#lease = new Lease({
+    this.#registration = new Registration(instance, {
       cluster: this.#cluster,
-      instance,
       heartbeatMs,
       events: this.#events,
       log: this.#log,
@@ -110,7 +112,7 @@ export class EurekaClient {
     this.#stopping.abort();
     clearTimeout(this.#healthTimer);
     this.#status = "DOWN";
-    this.#stopped ??= this.#lease.end();
+    this.#stopped ??= this.#registration.end();
     return this.#stopped;
   }
 
@@ -134,7 +136,7 @@ export class EurekaClient {
   /** A check that passes while the registry has accepted this instance as UP. It does no I/O. */
   checker(): Checker {
     return asChecker(() => {
-      const { failure } = this.#lease;
+      const { failure } = this.#registration;
       if (failure) return echoError(failure.message);
       return this.status === "UP" || echoError(`the instance is ${this.status}`);
     });
@@ -161,6 +163,57 @@ export class EurekaClient {
     if (err) this.#log.warn({ ...fields, err }, "eureka status changed");
     else this.#log.info(fields, "eureka status changed");
     this.#status = status;
-    await this.#lease.publish(status);
+    await this.#registration.publish(status);
+  }
+}
+
+interface Follower {
+  changed(status: InstanceStatus): unknown;
+  /** The drain waits for the promise. */
+  draining(): Promise<void>;
+}
+
+/** A `createHealth` result as a client's `health`. It can be asked, and it also tells of changes by itself. */
+class WholeHealth implements HealthCheckHandler {
+  readonly #health: Health;
+
+  constructor(health: Health) {
+    this.#health = health;
+  }
+
+  async getStatus(): Promise<InstanceStatus> {
+    await this.#health.readiness.run();
+    // Not the run's own report: while it waited for one check, a probe may have brought news of another.
+    return this.#lastKnownStatus();
+  }
+
+  follow(follower: Follower, until: AbortSignal): void {
+    const { readiness, drainSignal } = this.#health;
+    // A microtask later, so that a drain, which fails readiness first, is published by `draining` alone.
+    const changed = () => queueMicrotask(() => until.aborted || follower.changed(this.#lastKnownStatus()));
+    // Not the "status" event: a move from STARTING to DOWN, say, is "fail" on both sides.
+    readiness.on("change", changed).on("remove", changed);
+
+    // Eureka's callers hear of a stop late, so until the client stops, a stop has the delay that it has in a pod.
+    registrationsOf(drainSignal).add(this);
+
+    const draining = () => void this.#health.track(follower.draining());
+    if (drainSignal.aborted) draining();
+    else drainSignal.addEventListener("abort", draining, { once: true });
+    until.addEventListener("abort", () => {
+      registrationsOf(drainSignal).delete(this);
+      readiness.off("change", changed).off("remove", changed);
+      // Only once the client has deregistered: a drain that begins sooner still waits for that.
+      queueMicrotask(
+        () => void follower.draining().then(() => drainSignal.removeEventListener("abort", draining)),
+      );
+    });
+  }
+
+  #lastKnownStatus(): InstanceStatus {
+    const snapshot = this.#health.readiness.snapshot();
+    const awaitsFirstResult =
+      snapshot.status === "fail" && snapshot.checks.every(({ status }) => status !== "fail");
+    return awaitsFirstResult ? "STARTING" : statusOfReport(snapshot);
   }
 }

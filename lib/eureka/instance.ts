@@ -1,4 +1,5 @@
 import { hostname, networkInterfaces } from "node:os";
+import { isUnderKubernetes } from "../environment.js";
 import type { Health } from "../index.js";
 import { hostAndPort, hostRule, urlRule } from "../outbound/options.js";
 import {
@@ -12,7 +13,6 @@ import {
   string,
   text,
 } from "../support/options.js";
-import { isUnderKubernetes } from "../support/process.js";
 
 const MISSED_HEARTBEATS_PER_LEASE = 3;
 

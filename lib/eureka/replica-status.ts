@@ -1,8 +1,7 @@
 import { boolean, optional, shape } from "../support/options.js";
-import { Cluster, transportRules } from "./cluster.js";
+import { Cluster, serviceUrlRule, serviceUrlsRule, transportRules } from "./cluster.js";
 import { appRule } from "./instance.js";
 import { listByApp } from "./protocol.js";
-import { serviceUrlRule, serviceUrlsRule } from "./service-urls.js";
 import type { TransportOptions } from "./types.js";
 
 /** Options of `replicaStatus()`. */

@@ -1,6 +1,6 @@
 import { service as healthDefinition } from "grpc-health-check";
+import { ASKED_BY } from "../engine/marks.js";
 import type { Handler, Health } from "../index.js";
-import { ASKED_BY } from "../serve/callers.js";
 import {
   entriesOf,
   type Milliseconds,

@@ -123,15 +123,3 @@ function redactStack({ stack = "", message }: Error, redactedMessage: string): s
   const frames = stack.slice(start + message.length);
   return redact(head) + redactedMessage + redact(frames);
 }
-
-/** Runs a user's callback so that neither a throw nor a rejection escapes. */
-export function guarded<T>(callback: () => T, onError: (error: unknown) => void = () => {}): T | undefined {
-  try {
-    const value = callback();
-    if (typeof value === "object") Promise.resolve(value).catch(onError);
-    return value;
-  } catch (error) {
-    onError(error);
-    return undefined;
-  }
-}

@@ -1,6 +1,7 @@
 import { withDeadline } from "../support/deadline.js";
+import { guarded } from "../support/events.js";
 import { hasMethods, optional, rule } from "../support/options.js";
-import { guarded, redactError } from "./errors.js";
+import { redactError } from "./errors.js";
 import {
   fromNest,
   fromWinston,

@@ -1,4 +1,4 @@
-import { guarded } from "./errors.js";
+import { guarded } from "../support/events.js";
 
 /** The part of a pino logger that this package uses. A winston logger is recognised too. */
 export interface Logger {

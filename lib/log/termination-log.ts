@@ -1,8 +1,9 @@
 // The file whose text `kubectl describe pod` shows for a container that has ended.
 
+import { guarded } from "../support/events.js";
 import { sharedOn } from "../support/process.js";
 import { cutToBytes, withoutControls, withoutNumbers } from "../support/text.js";
-import { guarded, redactError } from "./errors.js";
+import { redactError } from "./errors.js";
 
 const PREFIX = "kube-healthz: ";
 // As much as the kubelet keeps.

@@ -4,7 +4,7 @@
 // the original. We have a listener of our own only while the process has no other. That matters to libraries such
 // as signal-exit, which act only when theirs is the last one.
 import type { EventEmitter } from "node:events";
-import { listenFirst } from "../support/listen.js";
+import { listenFirst } from "../support/events.js";
 import { numberOfSignal } from "../support/process.js";
 
 type Listener = ((...args: unknown[]) => unknown) & { listener?: Listener };

@@ -1,6 +1,6 @@
 import type { ProcessServers } from "../connections/process-servers.js";
 import type { Member } from "../shutdown/member.js";
-import { nextTurn } from "../support/listen.js";
+import { nextTurn } from "../support/deadline.js";
 
 // A signal that came during a longer turn has not been read yet.
 const QUICK_TURN_MS = 5;
@@ -75,4 +75,16 @@ export class FlagSeat {
     this.isActive = isActive;
     this.#onChange();
   }
+}
+
+/** The key by which a preload asks `createHealth` for the flag's health. It is not for users. */
+export const AS_FLAG = Symbol.for("kube-healthz.as-flag");
+
+export interface FlagSettings {
+  /** False with `KUBE_HEALTHZ=off`. */
+  readonly readsEnvironment: boolean;
+  /** True for `kube-healthz/drain`, which has no default paths and needs no pino. */
+  readonly onlyDrains: boolean;
+  /** Undefined if the flag does nothing here: it is off, or this is a worker thread. */
+  readonly children: (() => Children) | undefined;
 }

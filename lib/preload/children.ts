@@ -1,7 +1,7 @@
 import type { ChildProcess } from "node:child_process";
 import type { Cluster, Worker } from "node:cluster";
 import { aroundClusterFork } from "../patches/cluster-fork.js";
-import { subscribe } from "../support/listen.js";
+import { subscribe } from "../support/events.js";
 import type { Children } from "./activation.js";
 import { FlagArguments, type FlagFiles } from "./arguments.js";
 

@@ -3,10 +3,10 @@ import { isMainThread } from "node:worker_threads";
 import { isFlagOn } from "../environment.js";
 import { createHealth, type Health } from "../index.js";
 import { ownKey, sharedOn } from "../support/process.js";
+import { AS_FLAG, type FlagSettings } from "./activation.js";
 import type { FlagFiles } from "./arguments.js";
 import { FlagChildren } from "./children.js";
 import { standDown } from "./other-versions.js";
-import { AS_FLAG, type FlagSettings } from "./types.js";
 
 /** Makes the preload's health, once for each version in a process. */
 export function preload(name: "register" | "drain", files: FlagFiles): Health {

@@ -1,8 +1,7 @@
 import { hostAndPort } from "../outbound/options.js";
 import { Thresholds } from "../support/thresholds.js";
-import { Interval } from "./interval.js";
-import type { Settings, TargetSettings } from "./options.js";
-import { type Outcome, outcomeOfError, probe, Unresolved } from "./outcome.js";
+import type { IntervalBounds, Settings, TargetSettings } from "./options.js";
+import { type Kind, type Outcome, outcomeOfError, probe, Unresolved } from "./outcome.js";
 import type { Pacer } from "./pacer.js";
 import type { TargetChange, TargetState } from "./types.js";
 
@@ -119,5 +118,31 @@ export class Watch {
     const previous = this.#healthy;
     this.#healthy = this.#thresholds.record(kind === "ok", kind === "down");
     if (this.#healthy !== previous) this.#host.changed({ ...this.state, previous });
+  }
+}
+
+const float = Math.fround;
+
+/** Nacos's adaptive interval: a quick target is probed often, and a troubled one is left in peace. */
+class Interval {
+  readonly #bounds: IntervalBounds;
+  ms: number;
+
+  constructor(bounds: IntervalBounds) {
+    this.#bounds = bounds;
+    // Nacos's first interval: 2 to 7 s, mostly at the low end. It also spreads the targets out.
+    this.ms = this.#clamp(2000 + Math.random() * Math.random() * 5000);
+  }
+
+  adapt(kind: Exclude<Kind, "local">, elapsedMs = 0): void {
+    const { maxMs } = this.#bounds;
+    const sampleMs = { ok: Math.trunc(elapsedMs), busy: 2 * this.ms, error: maxMs, down: maxMs }[kind];
+    // In 32-bit floats, as in Java, to give the same values to the millisecond.
+    const factor = float(this.#bounds.factor);
+    this.ms = this.#clamp(float(float(factor * this.ms) + float(float(1 - factor) * sampleMs)));
+  }
+
+  #clamp(ms: number): number {
+    return Math.min(Math.max(Math.trunc(ms), this.#bounds.minMs), this.#bounds.maxMs);
   }
 }

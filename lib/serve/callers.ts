@@ -13,9 +13,6 @@ export interface Visit {
   readonly stream?: object;
 }
 
-/** A key of `run()`'s options, by which the gRPC entry point says who asked. It is not for users. */
-export const ASKED_BY = Symbol.for("kube-healthz.asked-by");
-
 const ANSWERED = Symbol.for("kube-healthz.answered");
 const PROBE_SERVER = Symbol.for("kube-healthz.probe-server");
 const HEALTH_CHECKER = /^((kube-probe|ELB-HealthChecker|GoogleHC)\/|Envoy\/HC)/;
@@ -28,10 +25,6 @@ const pathOf = ({ originalUrl, url = "" }: Visit) => (originalUrl ?? url).replac
 
 /** An HTTP/2 request is seen both as a stream and as a request object. The stream is what they share. */
 const identityOf = (request: Visit) => (request.httpVersionMajor === 2 && request.stream) || request;
-
-export function isKubelet(userAgent: unknown): boolean {
-  return typeof userAgent === "string" && userAgent.startsWith("kube-probe/");
-}
 
 /** The kubelet, and the health checkers of Envoy and of AWS's and Google's balancers. */
 export function isHealthChecker(userAgent: unknown): boolean {
@@ -71,3 +64,10 @@ export function isProbe(request: Visit): boolean {
 export function loggablePath(request: Visit): string {
   return maskAndCut(maskPath(pathOf(request)), MAX_PATH_BYTES);
 }
+
+/** Marks the socket of a request that we have made up, which no drain should follow. */
+export const MADE_UP = Symbol.for("kube-healthz.made-up");
+
+const LOOPBACK = /^(::1$|(::ffff:)?127\.)/i;
+
+export const isLoopback = (address: string | undefined): boolean => LOOPBACK.test(address ?? "");

@@ -1,15 +1,16 @@
 import type { IncomingMessage } from "node:http";
 import type { CheckSet } from "../engine/check-set.js";
 import type { CheckResult, Report } from "../engine/types.js";
-import { describeError, guarded, maskAndCut } from "../log/errors.js";
+import { isUnderKubernetes } from "../environment.js";
+import { describeError, maskAndCut } from "../log/errors.js";
 import { maskPath } from "../log/mask.js";
-import { isLoopback } from "../support/addresses.js";
-import { isUnderKubernetes, sharedOn } from "../support/process.js";
-import { isHealthChecker } from "./callers.js";
+import { guarded } from "../support/events.js";
+import { sharedOn } from "../support/process.js";
+import { isHealthChecker, isLoopback } from "./callers.js";
 import { healthJsonFormat } from "./formats/health-json.js";
 import { textFormat } from "./formats/text.js";
 import { BAD_REQUEST, type Format, NOT_FOUND, type Probe, type Reply, type View, WITHHELD } from "./reply.js";
-import { acceptsJson, parseTarget, type Target } from "./target.js";
+import { acceptsJson, parseTarget, type Target } from "./routes.js";
 import type { ServiceInfo } from "./types.js";
 
 export type ExposeErrors = boolean | ((req: IncomingMessage) => boolean);

@@ -1,8 +1,9 @@
 // Warns of a pod that the kubelet cannot reach. It connects to the pod's address, never to its loopback.
 import type { Server } from "node:net";
+import { isUnderKubernetes } from "../environment.js";
 import type { Log } from "../log/log.js";
-import { isLoopback } from "../support/addresses.js";
-import { detached, isUnderKubernetes, sharedOn } from "../support/process.js";
+import { detached, sharedOn } from "../support/process.js";
+import { isLoopback } from "./callers.js";
 
 // A service may open a private port first, and its public one a moment later.
 const PATIENCE_MS = 3000;

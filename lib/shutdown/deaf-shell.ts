@@ -1,7 +1,9 @@
 // The kubelet signals only a container's first process. If that is a shell, the signal may never reach us.
-import { guarded } from "../log/errors.js";
+
+import { isUnderKubernetes } from "../environment.js";
 import type { Log } from "../log/log.js";
-import { isUnderKubernetes, sharedOn } from "../support/process.js";
+import { guarded } from "../support/events.js";
+import { sharedOn } from "../support/process.js";
 
 /** The program of a command line. For a script that was started by its `#!` line, only that names the shell. */
 const SHELL = /^(?:[^\0]*\/)?-?((?:a|ba|da|z|k)?sh)\0/;

@@ -11,15 +11,21 @@ import { hasOtherVersion } from "../preload/other-versions.js";
 import { noteAddress } from "../serve/reachability.js";
 import { withMethods } from "../support/options.js";
 import { warnOfDeafShell } from "./deaf-shell.js";
-import { Member, type StoppingHealth } from "./member.js";
-import { adoptOptionsRule, type Options, shutdownOptionsRule } from "./options.js";
+import { Member, type StoppingHealth, TrackedWork } from "./member.js";
+import {
+  ADOPT,
+  adoptOptionsRule,
+  FLAG,
+  GRACEFUL_SHUTDOWN,
+  type Options,
+  shutdownOptionsRule,
+  type WayIn,
+} from "./options.js";
 import { processOwner } from "./owner.js";
 import { type Plan, planOf } from "./plan.js";
 import { Stop } from "./stop.js";
 import { type Cause, StopLog } from "./stop-log.js";
 import type { ShutdownController } from "./types.js";
-import { ADOPT, FLAG, GRACEFUL_SHUTDOWN, type WayIn } from "./ways-in.js";
-import { TrackedWork } from "./work.js";
 
 const promiseRule = withMethods<PromiseLike<never>>("a promise, such as the result of runJob()", "then");
 

@@ -1,13 +1,36 @@
 import type { Server } from "node:http";
-import type { ProtocolServer } from "../connections/protocol-server.js";
+import type { ProtocolServer } from "../connections/protocol-servers.js";
 import type { GivenServer } from "../connections/recognise.js";
 import { ServerDrain } from "../connections/server-drain.js";
 import { Hooks } from "./hooks.js";
-import type { Options } from "./options.js";
+import type { Options, WayIn } from "./options.js";
 import type { Plan } from "./plan.js";
 import type { Cause, StopLog } from "./stop-log.js";
-import type { WayIn } from "./ways-in.js";
-import type { TrackedWork } from "./work.js";
+
+/** The promises that were given to `health.track`. A stop waits for them as for requests. */
+export class TrackedWork {
+  /** Each hears when the first promise is added, and when any settles. */
+  readonly observers = new Set<() => void>();
+  #count = 0;
+
+  /** How many have not settled. */
+  get count(): number {
+    return this.#count;
+  }
+
+  /** Returns a new promise, so that a rejection which the caller ignores is still reported as unhandled. */
+  track<T>(work: PromiseLike<T>): Promise<T> {
+    if (++this.#count === 1) this.#tell();
+    return Promise.resolve(work).finally(() => {
+      this.#count--;
+      this.#tell();
+    });
+  }
+
+  #tell(): void {
+    for (const observer of this.observers) observer();
+  }
+}
 
 /** What a stop needs of a `createHealth`. */
 export interface StoppingHealth {

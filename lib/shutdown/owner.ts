@@ -1,6 +1,5 @@
 // The one owner of a process's signals and of its exit. No other file of the library calls `process.exit`.
 import { ProcessServers } from "../connections/process-servers.js";
-import { guarded } from "../log/errors.js";
 import { SignalGate } from "../patches/signal-gate.js";
 import { type Children, FlagSeat } from "../preload/activation.js";
 import {
@@ -10,9 +9,8 @@ import {
   TWO_VERSIONS,
 } from "../preload/other-versions.js";
 import { setDeadline } from "../support/deadline.js";
-import { listenFirst } from "../support/listen.js";
+import { guarded, listenFirst } from "../support/events.js";
 import { numberOfSignal, sharedOn } from "../support/process.js";
-import { catchCrashes } from "./crashes.js";
 import type { Member } from "./member.js";
 import { Stop } from "./stop.js";
 import type { Cause } from "./stop-log.js";
@@ -26,7 +24,7 @@ const SUCCESSES = [0, 130, 143];
 /** The same one for the ESM and the CommonJS copy of the package. */
 export const processOwner = () => sharedOn(process, "process-owner", () => new Owner());
 
-export class Owner {
+class Owner {
   readonly servers = new ProcessServers();
 
   /** Those that called `gracefulShutdown` or `adopt`. */
@@ -244,4 +242,41 @@ export class Owner {
     this.#stopWatchingExit();
     process.exit(this.#exitCodeFor(Number(process.exitCode ?? 0) || usualCode));
   }
+}
+
+const ORIGINS = ["uncaughtException", "unhandledRejection"] as const;
+const MAX_LOGGED = 100;
+const STARVED_AFTER_MS = 1000;
+
+export interface CrashHandler {
+  /** `isLogged` is false once there have been so many that more lines would tell nothing. */
+  crashed(origin: string, error: unknown, isLogged: boolean): void;
+  /** Errors keep coming and the event loop does not turn, so no drain can run. */
+  starved(): void;
+}
+
+/** Listens for uncaught errors, for `drainOnCrash`. Returns a function that stops that. */
+function catchCrashes(handler: CrashHandler): () => void {
+  let count = 0;
+  /** When the first crash of this turn of the event loop came. */
+  let turnCrashedAt: number | undefined;
+  const turned = () => {
+    turnCrashedAt = undefined;
+  };
+  const listeners = ORIGINS.map((origin) => {
+    const listener = (error: unknown) => {
+      if (turnCrashedAt === undefined) {
+        turnCrashedAt = performance.now();
+        // A stop needs timers, immediates and promises. A loop that throws can starve any one of them.
+        setTimeout(() => setImmediate(() => queueMicrotask(turned)));
+      }
+      handler.crashed(origin, error, ++count <= MAX_LOGGED);
+      if (count > MAX_LOGGED && performance.now() - turnCrashedAt > STARVED_AFTER_MS) handler.starved();
+    };
+    process.on(origin, listener);
+    return () => process.off(origin, listener);
+  });
+  return () => {
+    for (const stop of listeners) stop();
+  };
 }

@@ -1,7 +1,7 @@
 // Fits the times of a stop to a service. By default under Kubernetes: a delay of 5 s that callers can stretch to 15 s,
 // the cut-off at 20 s (24 s if nothing runs after it), and the time-out at 25 s.
 import { DELAY, type Environment, GRACE } from "../environment.js";
-import type { Options } from "./options.js";
+import { FLAG, type Options, type WayIn } from "./options.js";
 import {
   CLEAN_UP_SHARE,
   CLOUD_RUN_GRACE_MS,
@@ -16,7 +16,6 @@ import {
   USUAL_DELAY_MS,
   WAITING_SHARE,
 } from "./times.js";
-import { FLAG, type WayIn } from "./ways-in.js";
 
 /** Each time counts from the start of the stop. */
 export interface Plan {

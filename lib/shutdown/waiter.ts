@@ -1,4 +1,4 @@
-import { nextTurn } from "../support/listen.js";
+import { nextTurn } from "../support/deadline.js";
 import { MAX_PAUSE_BETWEEN_LOOKS_MS, POLL_MS } from "./times.js";
 
 // A look at this many connections takes under a tenth of the pause that follows it.

@@ -106,3 +106,6 @@ export function settlesWithin(ms: number, work: PromiseLike<unknown>): Promise<b
 export function realSleep(ms: number, options?: { signal?: AbortSignal; ref: boolean }): Promise<void> {
   return process.getBuiltinModule("node:timers/promises").setTimeout(ms, undefined, options);
 }
+
+/** Resolves after the event loop has turned once. */
+export const nextTurn = () => new Promise<void>((resolve) => setImmediate(resolve));

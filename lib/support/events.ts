@@ -1,6 +1,9 @@
-import { guarded } from "../log/errors.js";
-import type { Log } from "../log/log.js";
+import type { EventEmitter } from "node:events";
 import { callable, oneOf, type Rule } from "./options.js";
+
+interface ErrorLog {
+  error(fields: object, message: string): void;
+}
 
 type Listener<Payload> = (payload: Payload) => unknown;
 
@@ -10,9 +13,9 @@ export class Events<Payloads> {
   readonly #listeners: { [Name in keyof Payloads]?: readonly Listener<Payloads[Name]>[] } = {};
   readonly #deliveries: (() => void)[] = [];
   readonly #nameRule: Rule<unknown>;
-  readonly #log: Pick<Log, "error">;
+  readonly #log: ErrorLog;
 
-  constructor(names: readonly (keyof Payloads)[], log: Pick<Log, "error">) {
+  constructor(names: readonly (keyof Payloads)[], log: ErrorLog) {
     this.#nameRule = oneOf(names);
     this.#log = log;
   }
@@ -45,4 +48,33 @@ export class Events<Payloads> {
     for (const deliver of this.#deliveries) deliver();
     this.#deliveries.length = 0;
   }
+}
+
+/** Runs a user's callback so that neither a throw nor a rejection escapes. */
+export function guarded<T>(callback: () => T, onError: (error: unknown) => void = () => {}): T | undefined {
+  try {
+    const value = callback();
+    if (typeof value === "object") Promise.resolve(value).catch(onError);
+    return value;
+  } catch (error) {
+    onError(error);
+    return undefined;
+  }
+}
+
+/** Puts a listener ahead of the others, and returns a function that takes it away. */
+export function listenFirst(
+  emitter: EventEmitter,
+  event: string,
+  listener: (...args: never[]) => unknown,
+): () => void {
+  emitter.prependListener(event, listener as () => void);
+  return () => void emitter.off(event, listener as () => void);
+}
+
+/** Listens on one of Node's diagnostics channels, and returns a function that stops that. */
+export function subscribe<Message>(name: string, listener: (message: Message) => void): () => void {
+  const channel = process.getBuiltinModule("node:diagnostics_channel").channel(name);
+  channel.subscribe(listener as (message: unknown) => void);
+  return () => channel.unsubscribe(listener as (message: unknown) => void);
 }

@@ -6,8 +6,6 @@ const { AsyncResource } = process.getBuiltinModule("node:async_hooks");
 const contextAtLoad = new AsyncResource("kube-healthz");
 contextAtLoad.emitDestroy();
 
-export const isUnderKubernetes = (): boolean => Boolean(process.env.KUBERNETES_SERVICE_HOST);
-
 /**
  * Calls `start` outside the caller's `AsyncLocalStorage` context. A timer keeps the context in which
  * it was set, so one that repeats would otherwise carry some request's trace and data for ever.
@@ -34,7 +32,3 @@ export function sharedOn<T>(owner: object, name: string, create: () => T): T {
   if (!Object.hasOwn(owner, key)) Object.defineProperty(owner, key, { value: create() });
   return (owner as Record<symbol, T>)[key] as T;
 }
-
-/** The Eureka clients that have registered a health. A health is known by its `drainSignal`, which a copy of it shares. */
-export const registrationsOf = (drainSignal: AbortSignal) =>
-  sharedOn(drainSignal, "registrations", () => new Set<object>());

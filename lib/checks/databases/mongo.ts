@@ -1,5 +1,5 @@
 import type { Checker } from "../../index.js";
-import { guarded } from "../../log/errors.js";
+import { guarded } from "../../support/events.js";
 import { withMethods } from "../../support/options.js";
 import { limitRoundTrips } from "../restraint.js";
 

@@ -1,7 +1,7 @@
 // Finds the pool inside a Knex, a Sequelize or a TypeORM DataSource. Each is known by its shape, and none is imported.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Checker } from "../../index.js";
-import { guarded } from "../../log/errors.js";
+import { guarded } from "../../support/events.js";
 import { hasMethods, refuse } from "../../support/options.js";
 import { sharedOn } from "../../support/process.js";
 import { limitRoundTrips, OVERDUE_MS } from "../restraint.js";

@@ -1,6 +1,7 @@
 import { errorMonitor } from "node:events";
 import type { Checker } from "../../index.js";
-import { describeError, guarded, toError } from "../../log/errors.js";
+import { describeError, toError } from "../../log/errors.js";
+import { guarded } from "../../support/events.js";
 import { boolean, hasMethods, optional, rule, shape } from "../../support/options.js";
 import { sharedOn } from "../../support/process.js";
 import { limitRoundTrips, MAX_OUT } from "../restraint.js";

@@ -1,8 +1,8 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { stripVTControlCharacters } from "node:util";
-import { guarded } from "../../log/errors.js";
 import { maskSecrets } from "../../log/mask.js";
+import { guarded } from "../../support/events.js";
 import { cutToBytes, withoutControls } from "../../support/text.js";
 
 const KEPT_CHARACTERS = 16_384;

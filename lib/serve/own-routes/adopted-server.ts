@@ -5,8 +5,7 @@ import { isHealthChecker, noteAnswered } from "../callers.js";
 import { NodeProbe } from "../node-adapter.js";
 import type { HealthRoute } from "../paths.js";
 import type { Reply } from "../reply.js";
-import { findRoute } from "../routes.js";
-import { parseTarget } from "../target.js";
+import { findRoute, parseTarget } from "../routes.js";
 import { OwnRoute } from "./own-route.js";
 import type { Dispatch } from "./trial-request.js";
 

@@ -10,8 +10,7 @@ import { Endpoint, mountsOfProcess, SEARCH_HEADER } from "../endpoint.js";
 import { NodeProbe } from "../node-adapter.js";
 import type { HealthRoute } from "../paths.js";
 import { type Reply, replyingTo } from "../reply.js";
-import { findRoute } from "../routes.js";
-import { parseTarget } from "../target.js";
+import { findRoute, parseTarget } from "../routes.js";
 import { type ServerSettings, waitForSearch } from "./adopted-server.js";
 import { sendTrial } from "./trial-request.js";
 

@@ -2,9 +2,9 @@
 import type { EventEmitter } from "node:events";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import { MADE_UP } from "../../engine/marks.js";
-import { guarded } from "../../log/errors.js";
 import { containErrors } from "../../patches/uncaught-errors.js";
+import { guarded } from "../../support/events.js";
+import { MADE_UP } from "../callers.js";
 
 const NO_ANSWER_AFTER_MS = 10_000;
 // For the code that runs after a reply. No longer, since on Node 20 and 22 containing errors slows every promise.

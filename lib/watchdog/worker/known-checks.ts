@@ -2,8 +2,7 @@ import type { CheckResult } from "../../index.js";
 import { textFormat } from "../../serve/formats/text.js";
 import { placesOf } from "../../serve/paths.js";
 import { BAD_REQUEST, NOT_FOUND, type Reply } from "../../serve/reply.js";
-import { findRoute } from "../../serve/routes.js";
-import { parseTarget } from "../../serve/target.js";
+import { findRoute, parseTarget } from "../../serve/routes.js";
 import { sortByUtf8 } from "../../support/text.js";
 import type { CheckNews, WorkerSettings } from "../messages.js";
 

@@ -1,9 +1,66 @@
 import type { EventEmitter } from "node:events";
-import type { IncomingMessage } from "node:http";
+import type { IncomingMessage, Server } from "node:http";
+import type { ServerHttp2Session } from "node:http2";
 import { CLOSE_REPLY_WAIT_MS, POLL_MS } from "../shutdown/times.js";
-import { listenFirst } from "../support/listen.js";
-import { RecentCallers } from "./callers.js";
-import type { ProtocolServer } from "./protocol-server.js";
+import { listenFirst } from "../support/events.js";
+import { onListening } from "./process-servers.js";
+import type { ServerDrain } from "./server-drain.js";
+import { RecentCallers } from "./server-state.js";
+import type { Unfinished } from "./unfinished.js";
+
+/** A server of grpc-js, ws or socket.io. It stands on HTTP servers, and has its own way to send clients away. */
+export interface ProtocolServer {
+  /** Set if it has a port of its own, whose HTTP server we cannot reach. */
+  readonly callers?: RecentCallers;
+  beginDelay?(): void;
+  /**
+   * Stops listening at once, and resolves when its last client has gone. `repliesSent` resolves when no work is
+   * known to owe a client a reply, or when there is no more time for that.
+   */
+  close(repliesSent: Promise<unknown>): Promise<void>;
+  /** What it counts as until `close` has resolved. */
+  readonly whileClosing: Unfinished;
+  /** Destroys what is left. */
+  cutOff(): void;
+  uninstall(): void;
+}
+
+/** grpc-js has no public way to its HTTP/2 servers. Without this field we shed nobody, and the delay is fixed. */
+export interface GrpcInternals {
+  tryShutdown(callback: (error?: Error) => void): void;
+  forceShutdown(): void;
+  http2Servers?: Map<Server, { sessions?: Iterable<ServerHttp2Session> }>;
+}
+
+/** Has `drainPort` drain each of its HTTP/2 servers like any other. */
+export function drainGrpc(server: GrpcInternals, drainPort: (port: Server) => ServerDrain): ProtocolServer {
+  let isInstalled = true;
+  let isEmpty = false;
+  const findPorts = () => {
+    for (const [port, { sessions = [] }] of server.http2Servers ?? []) {
+      const drain = Object.assign(drainPort(port), { closesItself: true });
+      for (const session of sessions) if (!session.destroyed) drain.sessionOf(session);
+    }
+  };
+  // grpc-js lists a port a moment after it listens.
+  const stopLooking = onListening(() => setImmediate(() => isInstalled && findPorts()));
+  findPorts();
+
+  return {
+    whileClosing: { kind: "grpcServer" },
+    async close() {
+      await new Promise((resolve) => server.tryShutdown(resolve));
+      isEmpty = true;
+    },
+    cutOff() {
+      if (!isEmpty) server.forceShutdown();
+    },
+    uninstall() {
+      isInstalled = false;
+      stopLooking();
+    },
+  };
+}
 
 interface WsClient {
   readonly bufferedAmount: number;
