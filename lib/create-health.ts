@@ -11,7 +11,7 @@ import { describeError } from "./log/errors.js";
 import { Log } from "./log/log.js";
 import { preloadLogger } from "./log/loggers.js";
 import { type TerminationLog, terminationLogAt } from "./log/termination-log.js";
-import { AS_FLAG, type FlagSettings } from "./preload/activation.js";
+import { AS_PRELOAD, type PreloadSettings } from "./preload/activation.js";
 import { Endpoint } from "./serve/endpoint.js";
 import { fetchHandler } from "./serve/fetch-adapter.js";
 import { nodeMiddleware } from "./serve/node-adapter.js";
@@ -123,15 +123,15 @@ const optionsRule = shape({
  */
 export function createHealth(options?: HealthOptions): Health {
   const given = optionsRule(options, "createHealth options");
-  const flag = (options as { [AS_FLAG]?: FlagSettings } | undefined)?.[AS_FLAG];
-  const environment = flag?.readsEnvironment === false ? NO_ENVIRONMENT : readEnvironment();
-  const paths = pathsInUse(given.paths, environment, flag?.onlyDrains ? NO_PATHS : DEFAULT_PATHS);
+  const preload = (options as { [AS_PRELOAD]?: PreloadSettings } | undefined)?.[AS_PRELOAD];
+  const environment = preload?.readsEnvironment === false ? NO_ENVIRONMENT : readEnvironment();
+  const paths = pathsInUse(given.paths, environment, preload?.onlyDrains ? NO_PATHS : DEFAULT_PATHS);
   for (const name of given.readiness instanceof Map ? given.readiness.keys() : given.readiness.names())
     refuseBuiltIn(name, "createHealth options.readiness");
   if (new Set(GROUPS.map((group) => given[group])).size < GROUPS.length)
     throw new TypeError("createHealth options: one Handler is given for two groups; give each its own");
 
-  const log = new Log(flag ? preloadLogger(flag) : given.logger);
+  const log = new Log(preload ? preloadLogger(preload) : given.logger);
   const terminationPath = given.terminationLog ?? (environment.isInPod ? "/dev/termination-log" : false);
   const terminationLog = terminationPath ? terminationLogAt(terminationPath) : undefined;
   const draining = new AbortController();
@@ -145,7 +145,7 @@ export function createHealth(options?: HealthOptions): Health {
   const probeServers = new ProbeServers(routes, log, draining.signal);
   const stopInBackground = () => {
     for (const group of GROUPS) endpoints[group].checks.close();
-    probeServers.keepAliveOnly([]);
+    probeServers.unrefAllExcept([]);
   };
   const close = () => {
     stopInBackground();
@@ -157,9 +157,7 @@ export function createHealth(options?: HealthOptions): Health {
     environment,
     readiness,
     isRegistered: () => registrationsOf(draining.signal).size > 0,
-    adopt: (server) => probeServers.adopt(server),
-    unadopt: (server) => probeServers.unadopt(server),
-    keepAliveOnly: (servers) => probeServers.keepAliveOnly(servers),
+    probeServers,
     beginDrain() {
       if (draining.signal.aborted) return;
       terminationLog?.settle();
@@ -171,8 +169,9 @@ export function createHealth(options?: HealthOptions): Health {
   });
   readiness.onChange = () => shutdown.followReadiness();
 
-  if (flag?.children) shutdown.joinAsFlag(flag.children(), () => warnOfUnknownVariables(log, environment));
-  else if (!flag) warnOfUnknownVariables(log, environment);
+  if (preload?.children)
+    shutdown.joinAsPreload(preload.children(), () => warnOfUnknownVariables(log, environment));
+  else if (!preload) warnOfUnknownVariables(log, environment);
 
   return {
     ...handlers,
@@ -208,7 +207,7 @@ function handlersFor(
   const asCause =
     (group: string): NonNullable<Role["onFailure"]> =>
     (check, error) => {
-      if (!error) return terminationLog()?.end(check);
+      if (!error) return terminationLog()?.drop(check);
       const text = `${group} check ${JSON.stringify(check.name)} failed: ${describeError(error)}`;
       terminationLog()?.begin(check, text);
     };

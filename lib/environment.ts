@@ -39,7 +39,7 @@ const unquote = (text: string) =>
     .trim();
 const read = (name: string) => unquote(process.env[name] ?? "") || undefined;
 
-export function isFlagOn(): boolean {
+export function isPreloadOn(): boolean {
   const text = read("KUBE_HEALTHZ") ?? "on";
   if (OFF.test(text)) return false;
   return /^(on|true|yes|1)$/i.test(text) || refuse("KUBE_HEALTHZ", "off or on", text);

@@ -19,7 +19,7 @@ export class Connection {
   readonly #server: ServerState;
   readonly #openedAt = performance.now();
   /** "leaving": the next reply will be the last. "last reply": no further request may run. */
-  #phase: "open" | "leaving" | "last reply" | "closing" = "open";
+  #state: "open" | "leaving" | "last reply" | "closing" = "open";
   /** The response whose end we wait for. */
   #followed: ServerResponse | undefined;
   /** The last response that we have let run. It is another than the followed one only if the client pipelines. */
@@ -54,8 +54,8 @@ export class Connection {
     if (this.#socket.destroyed) return IDLE;
     if (this.#upgrade) return this.#upgrade.unfinished;
     if (response) return this.#describe(response);
-    if (this.#upload?.isWanted) return { kind: "request", visit: this.#upload.request, since: this.#since };
-    if (this.#phase === "closing" || this.#socket.writableEnded) return CLOSING;
+    if (this.#upload?.isWanted) return { kind: "request", req: this.#upload.request, since: this.#since };
+    if (this.#state === "closing" || this.#socket.writableEnded) return CLOSING;
     return this.#server.receiving.has(this.#socket) ? HALF_A_REQUEST : IDLE;
   }
 
@@ -67,23 +67,23 @@ export class Connection {
 
   /** Returns whether the request may run. One behind a last reply could never be answered. */
   started(response: ServerResponse): boolean {
-    const { phase, shedding, callers } = this.#server;
+    const { moment, shedding, callers } = this.#server;
     if (this.#newest === response) return true;
-    if (this.#phase === "last reply" || this.#phase === "closing") {
+    if (this.#state === "last reply" || this.#state === "closing") {
       if (++this.#refused > MAX_REFUSED) this.#socket.destroy();
       return false;
     }
     this.#follow();
     this.#newest = response;
-    if (phase === "delay") callers.arrived(response.req, response);
-    if (phase !== "serving" || this.#phase === "leaving" || shedding.whom === "everyone") this.askToClose();
+    if (moment === "started") callers.arrived(response.req, response);
+    if (moment !== undefined || this.#state === "leaving" || shedding.whom === "everyone") this.askToClose();
     else if (shedding.whom === "failed") this.#closeIfOnlyFailed(response);
     return true;
   }
 
   upgraded(request: IncomingMessage): void {
     this.#upgrade = new Upgrade(request);
-    if (this.#server.phase === "delay") this.#server.callers.arrived(request);
+    if (this.#server.moment === "started") this.#server.callers.arrived(request);
   }
 
   closed(): void {
@@ -95,12 +95,12 @@ export class Connection {
     if (request.kind === "eventStream") return;
     // A caller that goes leaves an end or an error behind.
     if (this.#socket.readableEnded || this.#socket.errored) this.#server.callerHungUp(response, response.req);
-    else this.#server.cutHere(response, request);
+    else this.#server.closedByOwnCode(response, request);
   }
 
   /** The reply in progress, or else the next one, is the last. */
   leave(): void {
-    if (this.#phase === "open") this.#phase = "leaving";
+    if (this.#state === "open") this.#state = "leaving";
     this.#server.keepAwake(this);
     this.askToClose();
   }
@@ -108,7 +108,7 @@ export class Connection {
   /** Lets the client close first. If we closed, it might be writing its next request at that moment. */
   askToClose(): void {
     const newest = this.#newest;
-    if (!newest || newest.headersSent || this.#phase === "last reply") return;
+    if (!newest || newest.headersSent || this.#state === "last reply") return;
     this.#takeNoMoreRequests();
     sayClose(newest);
   }
@@ -116,7 +116,7 @@ export class Connection {
   /** The grace starts anew after a response, which may have promised keep-alive before the drain began. */
   closeWhenIdle(graceMs: number): void {
     this.#graceMs = graceMs;
-    if (this.#phase === "closing" || this.#socket.destroyed || !this.hasReplied) return;
+    if (this.#state === "closing" || this.#socket.destroyed || !this.hasReplied) return;
     const close = () => this.isIdle && this.#socket.destroy();
     clearTimeout(this.#timer);
     // The immediate lets Node read a request that is already waiting on the socket.
@@ -125,7 +125,7 @@ export class Connection {
 
   /** Node also gives the socket to a request that we have refused, once the last reply is out. */
   get #response(): ServerResponse | undefined {
-    return this.#phase === "closing" ? undefined : responseOn(this.#socket);
+    return this.#state === "closing" ? undefined : responseOn(this.#socket);
   }
 
   #follow(): void {
@@ -149,7 +149,7 @@ export class Connection {
     else if (!this.#response) this.#becomeIdle();
     if (!this.#server.isAwake) return;
     this.#follow();
-    if (this.#phase === "leaving" || this.#server.phase !== "serving") this.askToClose();
+    if (this.#state === "leaving" || this.#server.moment !== undefined) this.askToClose();
   }
 
   #describe(response: ServerResponse): Unfinished {
@@ -176,7 +176,7 @@ export class Connection {
   }
 
   #takeNoMoreRequests(): void {
-    this.#phase = "last reply";
+    this.#state = "last reply";
     this.#server.keepAwake(this);
     closeInstead(this.#socket, () => this.#letCallerClose());
   }
@@ -187,7 +187,7 @@ export class Connection {
     this.#upload = { request, isWanted };
     request.once("end", () => {
       this.#upload = undefined;
-      if (this.#phase === "closing") this.#socket.end();
+      if (this.#state === "closing") this.#socket.end();
       this.#becomeIdle();
     });
   }
@@ -202,13 +202,13 @@ export class Connection {
    * the kernel would reset the connection, and the caller might never read its reply.
    */
   #letCallerClose(): void {
-    if (this.#phase === "closing") return;
-    this.#phase = "closing";
+    if (this.#state === "closing") return;
+    this.#state = "closing";
     this.#awaitUpload(this.#followed?.req);
     const socket = this.#socket;
     let { bytesRead } = socket;
     const destroyIfSilent = () => {
-      const awaitsUpload = this.#upload && (this.#upload.isWanted || this.#server.phase !== "emptying");
+      const awaitsUpload = this.#upload && (this.#upload.isWanted || this.#server.moment !== "closing");
       if (socket.bytesRead === bytesRead && !awaitsUpload) socket.destroy();
       bytesRead = socket.bytesRead;
     };
@@ -242,7 +242,7 @@ function datedAt(response: ServerResponse): number {
 
 /** `beforeEnd` runs if we end the response ourselves. */
 function describeReply(response: ServerResponse, since: number, beforeEnd: () => void): Unfinished {
-  const visit = response.req;
+  const { req } = response;
   const endWith = (lastWords?: string) => () => {
     beforeEnd();
     response.end(lastWords);
@@ -250,18 +250,18 @@ function describeReply(response: ServerResponse, since: number, beforeEnd: () =>
   };
   if (isEventStream(response)) {
     // A reply that has no chunks ends with its connection, so only a reset shows that it was cut. TLS has none.
-    const reset = () => !response.chunkedEncoding && guarded(() => visit.socket.resetAndDestroy());
+    const reset = () => !response.chunkedEncoding && guarded(() => req.socket.resetAndDestroy());
     return {
       kind: "eventStream",
-      visit,
+      req,
       since,
       end: endWith(),
-      breakOff: () => reset() || visit.socket.destroy(),
+      breakOff: () => reset() || req.socket.destroy(),
     };
   }
-  const mayNeverEnd = visit.method === "GET" && !response.headersSent;
-  const version = mayNeverEnd && (ENGINE_IO_POLL.exec(visit.url ?? "")?.[1] as "3" | "4" | undefined);
+  const mayNeverEnd = req.method === "GET" && !response.headersSent;
+  const version = mayNeverEnd && (ENGINE_IO_POLL.exec(req.url ?? "")?.[1] as "3" | "4" | undefined);
   return version
     ? { kind: "endless", end: endWith(ENGINE_IO_CLOSE[version]) }
-    : { kind: "request", visit, since, mayNeverEnd };
+    : { kind: "request", req, since, mayNeverEnd };
 }

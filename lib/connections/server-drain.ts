@@ -9,7 +9,7 @@ import type { AddressInfo, Socket } from "node:net";
 import { connectionCountOf, responseOn, socketsOf } from "../patches/node-internals.js";
 import { intercept, RANK } from "../patches/server-emit.js";
 import { closePort, closePortUnseen, lengthenKeepAlive } from "../patches/servers.js";
-import { MADE_UP } from "../serve/callers.js";
+import { TRIAL_SOCKET } from "../serve/callers.js";
 import { FIRST_REQUEST_MS, POLL_MS } from "../shutdown/times.js";
 import { listenFirst } from "../support/events.js";
 import { sharedOn } from "../support/process.js";
@@ -143,7 +143,7 @@ export class ServerDrain {
   /** From now on, every HTTP/1 reply closes its connection. */
   beginDelay(stop: object): void {
     this.#delays.add(stop);
-    if (this.state.phase === "serving") this.state.phase = "delay";
+    this.state.moment ??= "started";
     this.state.shedding.end();
     for (const connection of this.#connections.values()) connection.askToClose();
   }
@@ -159,8 +159,8 @@ export class ServerDrain {
 
   /** From now on, each connection is closed once it has been idle for `idleGraceMs`. */
   beginEmptying(idleGraceMs: number): void {
-    if (this.state.phase === "emptying") return;
-    this.state.phase = "emptying";
+    if (this.state.moment === "closing") return;
+    this.state.moment = "closing";
     this.#idleGraceMs = idleGraceMs;
     for (const connection of this.#connections.values()) {
       connection.askToClose();
@@ -192,22 +192,24 @@ export class ServerDrain {
     this.#listen("listening", () => queueMicrotask(() => process.nextTick(stopListening)));
   }
 
-  /** The connections, sessions and streams that are open now. Each connection's next reply is made its last. */
-  markPresent({ includesIdle }: { includesIdle: boolean }): WeakSet<object> {
-    const present = new WeakSet<object>();
-    for (const connection of this.#connections.values()) {
-      if (connection.isIdle && !includesIdle) continue;
-      present.add(connection);
-      connection.leave();
-      // Nobody else would close it, since its server is not being drained.
-      if (this.state.phase === "serving") connection.closeWhenIdle(0);
-    }
-    for (const session of this.#sessions.values())
-      for (const each of [session, ...session.streams]) present.add(each);
-    return present;
+  /** The connections, sessions and streams that are open now. */
+  openNow({ includesIdle }: { includesIdle: boolean }): WeakSet<object> {
+    const connections = [...this.#connections.values()].filter(({ isIdle }) => includesIdle || !isIdle);
+    const sessions = [...this.#sessions.values()].flatMap((session) => [session, ...session.streams]);
+    return new WeakSet([...connections, ...sessions]);
   }
 
-  /** With `present`, from `markPresent`, it leaves out what has come since, apart from streams that we can end. */
+  /** Makes the next reply of each of these connections its last. */
+  askToLeave(present: WeakSet<object>): void {
+    for (const connection of this.#connections.values()) {
+      if (!present.has(connection)) continue;
+      connection.leave();
+      // Nobody else would close it, since its server is not being drained.
+      if (this.state.moment === undefined) connection.closeWhenIdle(0);
+    }
+  }
+
+  /** With `present`, from `openNow`, it leaves out what has come since, apart from streams that we can end. */
   *unfinished(present?: WeakSet<object>): Generator<Unfinished> {
     for (const connection of this.#connections.values()) {
       const item = connection.unfinished;
@@ -216,7 +218,7 @@ export class ServerDrain {
     for (const session of this.#sessions.values()) yield* session.unfinished(present);
     // Handshakes, and HTTP/2 sessions that were opened before we came.
     const hasUnknown = (connectionCountOf(this.server) ?? 0) > this.connectionCount;
-    if (hasUnknown && this.state.phase === "emptying" && !present) yield IDLE;
+    if (hasUnknown && this.state.moment === "closing" && !present) yield IDLE;
   }
 
   /** Whether one of these is the end of a finished reply. An open stream is never done, and other processes may share the port. */
@@ -264,7 +266,7 @@ export class ServerDrain {
     const refuses = (request: IncomingMessage, response: ServerResponse) => {
       // Other code may emit a request that no connection has brought.
       const { socket, httpVersionMajor } = request;
-      if (httpVersionMajor > 1 || !socket || !responseOn(socket) || MADE_UP in socket) return false;
+      if (httpVersionMajor > 1 || !socket || !responseOn(socket) || TRIAL_SOCKET in socket) return false;
       if (this.#connectionOf(socket).started(response)) return false;
       request.resume();
       return true;
@@ -293,7 +295,7 @@ export class ServerDrain {
     if (known) return known;
     const connection = new Connection(socket, this.state);
     this.#keepUntilClosed(this.#connections, socket, connection, socket);
-    if (this.state.phase === "emptying")
+    if (this.state.moment === "closing")
       connection.closeWhenIdle(Math.max(this.#idleGraceMs, FIRST_REQUEST_MS));
     return connection;
   }
@@ -345,7 +347,7 @@ export class ServerDrain {
   }
 
   #onSocket(event: string, listener: (socket: Socket) => unknown): void {
-    this.#listen(event, (socket: Socket) => MADE_UP in socket || listener(socket));
+    this.#listen(event, (socket: Socket) => TRIAL_SOCKET in socket || listener(socket));
   }
 
   #listen(event: string, listener: (...args: never[]) => unknown): void {

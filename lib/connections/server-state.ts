@@ -3,8 +3,8 @@ import type { Server, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { receivingSocketsOf } from "../patches/node-internals.js";
 import { type Ending, onCall } from "../patches/replies.js";
-import { isProbe, type Visit } from "../serve/callers.js";
-import { DEFAULT_TIMEOUT_MS, HANG_UP_WAIT_MS } from "../shutdown/times.js";
+import { isProbe, type RequestLike } from "../serve/callers.js";
+import { DEFAULT_TIMEOUT_MS, HANG_UP_WAIT_MS, type Moment } from "../shutdown/times.js";
 import { realSleep } from "../support/deadline.js";
 import { Shedding } from "./shedding.js";
 import type { Unfinished } from "./unfinished.js";
@@ -13,22 +13,22 @@ import type { Unfinished } from "./unfinished.js";
 export class RecentCallers {
   #lastAt = -Infinity;
   /** A request may still turn out to be a probe, once it reaches a handler of ours. */
-  readonly #inFlight = new Map<Visit, number>();
+  readonly #inFlight = new Map<RequestLike, number>();
 
   get lastAt(): number {
     let lastAt = this.#lastAt;
-    for (const [visit, at] of this.#inFlight) if (at > lastAt && !isProbe(visit)) lastAt = at;
+    for (const [req, at] of this.#inFlight) if (at > lastAt && !isProbe(req)) lastAt = at;
     return lastAt;
   }
 
   /** `response` emits "close" when the request is over. An upgrade has none. */
-  arrived(visit: Visit, response?: EventEmitter): void {
+  arrived(req: RequestLike, response?: EventEmitter): void {
     const at = performance.now();
     const settle = () => {
-      this.#inFlight.delete(visit);
-      if (!isProbe(visit)) this.#lastAt = Math.max(this.#lastAt, at);
+      this.#inFlight.delete(req);
+      if (!isProbe(req)) this.#lastAt = Math.max(this.#lastAt, at);
     };
-    this.#inFlight.set(visit, at);
+    this.#inFlight.set(req, at);
     if (response) response.once("close", settle);
     else settle();
   }
@@ -39,13 +39,13 @@ export interface Observer {
   /** Something has ended, so the stop may be able to go on. */
   changed(): void;
   /** Code in this process has closed a connection whose request was unanswered. */
-  cutHere(request: Unfinished): void;
+  closedByOwnCode(request: Unfinished): void;
 }
 
 /** A handler whose connection has gone. Nothing tells one that is still at work from one that has given up. */
 export interface AbandonedHandler {
   /** Set if its caller hung up. Otherwise code in this process has closed the connection. */
-  readonly visit?: Visit;
+  readonly req?: RequestLike;
   /** It has a whole POST or the like, and has not begun a reply. So it may be between two writes to a database. */
   mayBeWriting: boolean;
   /** For the first 3 s, in which any handler is waited for. */
@@ -54,8 +54,8 @@ export interface AbandonedHandler {
 
 /** What the connections and sessions of one server share. */
 export class ServerState {
-  /** From the delay on, each reply closes its connection. When "emptying", idle connections are closed too. */
-  phase: "serving" | "delay" | "emptying" = "serving";
+  /** How far a stop has come on this server. Once "started", each reply closes its connection. Once "closing", idle ones close too. */
+  moment: Extract<Moment, "started" | "closing"> | undefined;
   readonly shedding = new Shedding();
   readonly callers = new RecentCallers();
   readonly observers = new Set<Observer>();
@@ -105,13 +105,13 @@ export class ServerState {
     for (const observer of this.observers) observer.changed();
   };
 
-  cutHere(response: Ending, request: Unfinished): void {
-    for (const observer of this.observers) observer.cutHere(request);
+  closedByOwnCode(response: Ending, request: Unfinished): void {
+    for (const observer of this.observers) observer.closedByOwnCode(request);
     this.#follow(response, { mayBeWriting: false, isRecent: true });
   }
 
-  callerHungUp(response: Ending, visit: Visit): void {
-    this.#follow(response, { visit, mayBeWriting: mayBeWriting(response, visit), isRecent: true });
+  callerHungUp(response: Ending, req: RequestLike): void {
+    this.#follow(response, { req, mayBeWriting: mayBeWriting(response, req), isRecent: true });
   }
 
   #follow(response: Ending, handler: AbandonedHandler): void {
@@ -137,7 +137,7 @@ export class ServerState {
   }
 }
 
-function mayBeWriting(response: Ending, { method }: Visit): boolean {
+function mayBeWriting(response: Ending, { method }: RequestLike): boolean {
   const { req, headersSent } = response as Partial<ServerResponse>;
   // A pipe leaves its source paused. Such a request is a proxy's, which may never answer once its caller has gone.
   const wasPiped = req?.readableFlowing === false && req.listenerCount("readable") === 0;

@@ -1,7 +1,7 @@
 import type { Http2Stream, IncomingHttpHeaders, ServerHttp2Session, ServerHttp2Stream } from "node:http2";
 import type { Socket } from "node:net";
 import { dropLaterWrites, type Ending } from "../patches/replies.js";
-import { isProbe, type Visit } from "../serve/callers.js";
+import { isProbe, type RequestLike } from "../serve/callers.js";
 import { FIRST_REQUEST_MS, HTTP2_SILENCE_MS } from "../shutdown/times.js";
 import { undelivered } from "./kernel.js";
 import type { ServerState } from "./server-state.js";
@@ -14,7 +14,7 @@ const HEALTH_WATCH = "/grpc.health.v1.Health/Watch";
 const GRPC_FAILURES = [2, 13, 14];
 
 interface Call {
-  readonly visit: Visit & { readonly headers: IncomingHttpHeaders };
+  readonly req: RequestLike & { readonly headers: IncomingHttpHeaders };
   readonly since: number;
   /** What the handler calls `end` on: the stream, or the response of the "request" event. */
   response: Ending;
@@ -38,7 +38,7 @@ export class Session {
     session.once("close", server.changed);
     server.shedding.opened(session, () => this.goAway());
     // Its first requests are on their way. A GOAWAY at once would refuse them.
-    if (server.phase === "emptying")
+    if (server.moment === "closing")
       this.#shedTimer = setTimeout(() => this.goAway(), FIRST_REQUEST_MS).unref();
     else if (server.shedding.whom === "everyone") this.shed();
   }
@@ -57,20 +57,20 @@ export class Session {
   }
 
   started(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): void {
-    const visit = { method: headers[":method"], url: headers[":path"], headers, httpVersionMajor: 2, stream };
-    const call: Call = { visit, since: performance.now(), response: stream };
-    if (this.#server.phase === "delay") this.#server.callers.arrived(visit, stream);
+    const req = { method: headers[":method"], url: headers[":path"], headers, httpVersionMajor: 2, stream };
+    const call: Call = { req, since: performance.now(), response: stream };
+    if (this.#server.moment === "started") this.#server.callers.arrived(req, stream);
     this.#calls.set(stream, call);
     stream.once("close", () => {
       const { shedding } = this.#server;
       this.#calls.delete(stream);
       if (!stream.aborted) {
-        if (shedding.whom === "failed" && !isProbe(visit) && shedding.countReply(this, hasFailed(stream)))
+        if (shedding.whom === "failed" && !isProbe(req) && shedding.countReply(this, hasFailed(stream)))
           this.shed();
-      } else if (!isEventStream(stream, visit) && !isGrpc(headers)) {
+      } else if (!isEventStream(stream, req) && !isGrpc(headers)) {
         if (this.#session.destroyed && !this.#hasCallerLeft)
-          this.#server.cutHere(call.response, describe(stream, call, this.socket));
-        else this.#server.callerHungUp(call.response, visit);
+          this.#server.closedByOwnCode(call.response, describe(stream, call, this.socket));
+        else this.#server.callerHungUp(call.response, req);
       }
       this.#lingerIfDone();
       this.#server.changed();
@@ -137,25 +137,25 @@ export class Session {
   }
 }
 
-function describe(stream: ServerHttp2Stream, { visit, since, response }: Call, socket: Socket): Unfinished {
-  if (visit.url === HEALTH_WATCH && !stream.closed) return { kind: "endless", end: () => stream.close() };
-  if (!isEventStream(stream, visit)) {
+function describe(stream: ServerHttp2Stream, { req, since, response }: Call, socket: Socket): Unfinished {
+  if (req.url === HEALTH_WATCH && !stream.closed) return { kind: "endless", end: () => stream.close() };
+  if (!isEventStream(stream, req)) {
     // grpc-js sends no headers until the first message, so a silent stream looks just like a slow call.
-    const mayNeverEnd = isGrpc(visit.headers) || (visit.method === "GET" && !stream.headersSent);
-    return { kind: "request", visit, since, mayNeverEnd };
+    const mayNeverEnd = isGrpc(req.headers) || (req.method === "GET" && !stream.headersSent);
+    return { kind: "request", req, since, mayNeverEnd };
   }
   if (stream.writableEnded) return CLOSING;
   const end = () => {
     response.end();
     dropLaterWrites(response);
   };
-  return { kind: "eventStream", visit, since, end, breakOff: () => socket.destroy() };
+  return { kind: "eventStream", req, since, end, breakOff: () => socket.destroy() };
 }
 
 const isGrpc = (headers: IncomingHttpHeaders) =>
   headers["content-type"]?.startsWith("application/grpc") ?? false;
 
-function isEventStream(stream: ServerHttp2Stream, { method }: Visit): boolean {
+function isEventStream(stream: ServerHttp2Stream, { method }: RequestLike): boolean {
   const isItsType = ([name, value]: [string, unknown]) =>
     name.toLowerCase() === "content-type" && /^\s*text\/event-stream/i.test(String(value));
   return method === "GET" && stream.headersSent && Object.entries(stream.sentHeaders).some(isItsType);

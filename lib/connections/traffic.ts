@@ -1,6 +1,6 @@
 import type { Socket } from "node:net";
 import { isLoopback } from "../serve/callers.js";
-import { FIRST_REQUEST_MS } from "../shutdown/times.js";
+import { FIRST_REQUEST_MS, type Moments } from "../shutdown/times.js";
 import { subscribe } from "../support/events.js";
 import { undelivered } from "./kernel.js";
 import type { ProtocolServer } from "./protocol-servers.js";
@@ -37,6 +37,7 @@ const onLoopbackCall = (called: (port: number | undefined) => void) =>
   );
 
 interface Settings {
+  readonly moments: Moments;
   readonly idleGraceMs: number;
   /** Whether a stop can afford to wait for the requests that come to a port which the listeners will close. */
   readonly awaitsLatecomers: boolean;
@@ -56,7 +57,6 @@ export class Traffic {
   /** The ports on loopback that this process has connected to during the stop. */
   readonly #calledPorts = new Set<number | undefined>();
   #stopWatchingCalls: (() => void) | undefined;
-  #phase: "delay" | "left open" | "closing" = "delay";
 
   constructor(settings: Settings) {
     this.#settings = settings;
@@ -108,7 +108,7 @@ export class Traffic {
     if (this.#entries.size > 1)
       this.#stopWatchingCalls ??= onLoopbackCall((port) => this.#calledPorts.add(port));
     if (role !== "bystander") drain.beginDelay(this);
-    if (this.#phase === "delay") return;
+    if (!this.#settings.moments.has("delayEnded")) return;
     drain.endDelay(this);
     this.#catchUp(entry);
   }
@@ -126,15 +126,8 @@ export class Traffic {
     for (const { drain } of this.#drained) drain.endDelay(this);
   }
 
-  /** The service's listeners will close the ports. */
-  leavePortsOpen(): void {
-    this.#phase = "left open";
-    for (const entry of this.#all) this.#catchUp(entry);
-  }
-
-  /** Each connection now closes when it can, and each port becomes due when no other server may need it. */
-  beginClosing(): void {
-    this.#phase = "closing";
+  /** At `delayEnded`, notes what is open. From `closing` on, each connection closes when it can, and ports become due. */
+  followMoments(): void {
     for (const entry of this.#all) this.#catchUp(entry);
   }
 
@@ -146,7 +139,8 @@ export class Traffic {
   duePorts({ isOverdue }: { isOverdue: boolean }): ServerDrain[] {
     const open = this.#drained.filter(({ drain }) => !drain.hasClosedPort);
     const closedByOwner = open.filter(({ drain, wasListening }) => wasListening && !drain.server.listening);
-    if (closedByOwner.length > 0 || this.#phase !== "closing") return closedByOwner.map(({ drain }) => drain);
+    if (closedByOwner.length > 0 || !this.#settings.moments.has("closing"))
+      return closedByOwner.map(({ drain }) => drain);
 
     const notHeld = (countsLatecomers: boolean) =>
       open.filter((callee) => !this.#isHeldOpen(callee, countsLatecomers));
@@ -237,10 +231,13 @@ export class Traffic {
   }
 
   #catchUp(entry: Entry): void {
-    const { idleGraceMs, observer } = this.#settings;
+    const { moments, idleGraceMs, observer } = this.#settings;
     const isDrained = entry.role !== "bystander";
-    entry.present ??= entry.drain.markPresent({ includesIdle: isDrained && idleGraceMs > 0 });
-    if (isDrained && this.#phase === "closing") entry.drain.beginEmptying(idleGraceMs);
+    if (!entry.present) {
+      entry.present = entry.drain.openNow({ includesIdle: isDrained && idleGraceMs > 0 });
+      entry.drain.askToLeave(entry.present);
+    }
+    if (isDrained && moments.has("closing")) entry.drain.beginEmptying(idleGraceMs);
     observer.changed();
   }
 
@@ -252,7 +249,7 @@ export class Traffic {
   }
 
   #awaitsLatecomersOf({ role, drain }: Entry): boolean {
-    return role !== "bystander" && (drain.state.phase === "emptying" || this.#settings.awaitsLatecomers);
+    return role !== "bystander" && (drain.state.moment === "closing" || this.#settings.awaitsLatecomers);
   }
 
   #isHeldOpen(callee: Entry, countsLatecomers: boolean): boolean {

@@ -1,4 +1,4 @@
-import type { Visit } from "../serve/callers.js";
+import type { RequestLike } from "../serve/callers.js";
 
 export type Kind =
   /** An HTTP request, or a stream of HTTP/2 or gRPC. */
@@ -27,7 +27,7 @@ export type Kind =
 /** One thing that a stop may have to wait for. */
 export interface Unfinished {
   readonly kind: Kind;
-  readonly visit?: Visit;
+  readonly req?: RequestLike;
   /** When its request came, by `performance.now()`, as far as we know. */
   readonly since?: number;
   /** A GET whose reply has not begun, or a gRPC call. Either may be waiting for something that never comes. */

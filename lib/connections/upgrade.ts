@@ -18,8 +18,8 @@ export class Upgrade {
   constructor({ socket, method, url, headers }: IncomingMessage) {
     this.#socket = socket;
     this.#isWebSocket = headers.upgrade?.toLowerCase() === "websocket";
-    const visit = { method, url, headers: {}, httpVersionMajor: 1 };
-    this.#request = { kind: "request", visit, since: performance.now() };
+    const req = { method, url, headers: {}, httpVersionMajor: 1 };
+    this.#request = { kind: "request", req, since: performance.now() };
     this.#bytesWrittenBefore = socket.bytesWritten;
     socket.on("pipe", (source) => {
       this.#isProxied ||= "remoteAddress" in source;

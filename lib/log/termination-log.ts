@@ -11,9 +11,6 @@ const MAX_BYTES = 4096;
 const CRASHES = new RegExp(`^${PREFIX}crashed: .*\\n?(?:  .*\\n?)*`, "gm");
 const HANDLED_ERROR_IS_CAUSE_FOR_MS = 5000;
 const STACK_FRAMES = 8;
-const FIRST_HOLD_MS = 1000;
-const MAX_HOLD_MS = 30_000;
-const CALM_AFTER_MS = 60_000;
 
 /**
  * The causes that one thread has written. Others may write to the same file: the watchdog's worker,
@@ -23,9 +20,6 @@ export class TerminationLog {
   readonly #path: string;
   /** In the order in which they began. */
   readonly #causes = new Map<object, string>();
-  /** The causes that have ended, but are kept for a while because they keep coming back. */
-  readonly #held = new Map<object, NodeJS.Timeout>();
-  readonly #lastEnds = new WeakMap<object, { at: number; holdMs: number }>();
   #written = "";
 
   constructor(path: string) {
@@ -35,43 +29,17 @@ export class TerminationLog {
   /** Writes at once, since SIGKILL gives no warning. `text` must be masked already. */
   begin(cause: object, text: string): void {
     const known = this.#causes.get(cause);
-    const isFlapping = this.#release(cause) || (known !== undefined && this.#holdMsOf(cause) > FIRST_HOLD_MS);
     this.#causes.set(cause, text);
-    if (!isFlapping && (known === undefined || withoutNumbers(known) !== withoutNumbers(text))) this.#write();
+    if (known === undefined || withoutNumbers(known) !== withoutNumbers(text)) this.#write();
   }
 
-  /** The first end is written at once. A cause that flaps is held for longer each time, to spare the disk. */
-  end(cause: object): void {
-    if (!this.#causes.has(cause) || this.#held.has(cause)) return;
-    const holdMs = this.#holdMsOf(cause);
-    this.#lastEnds.set(cause, {
-      at: performance.now(),
-      holdMs: Math.min(holdMs * 2 || FIRST_HOLD_MS, MAX_HOLD_MS),
-    });
-    if (holdMs === 0) this.drop(cause);
-    else this.#held.set(cause, setTimeout(() => this.drop(cause), holdMs).unref());
-  }
-
-  /** Takes a cause back at once. */
   drop(cause: object): void {
-    this.#release(cause);
     if (this.#causes.delete(cause)) this.#write();
   }
 
-  /** Brings the file up to date, for a process that is about to end. */
+  /** For a process that is about to end. Another writer may have pushed our lines out. */
   settle(): void {
-    for (const cause of this.#held.keys()) this.drop(cause);
     if (this.#causes.size > 0) this.#write();
-  }
-
-  #holdMsOf(cause: object): number {
-    const last = this.#lastEnds.get(cause);
-    return last && performance.now() - last.at < CALM_AFTER_MS ? last.holdMs : 0;
-  }
-
-  #release(cause: object): boolean {
-    clearTimeout(this.#held.get(cause));
-    return this.#held.delete(cause);
   }
 
   #write(): void {

@@ -1,9 +1,7 @@
 import { once } from "node:events";
-import http, { type Agent, type IncomingMessage } from "node:http";
-import https from "node:https";
+import type { Agent, IncomingMessage } from "node:http";
 import type { LookupFunction } from "node:net";
 import { pipeline, type Readable } from "node:stream";
-import { constants, createGunzip } from "node:zlib";
 import { sharedLookup } from "./lookups.js";
 import { urlRule } from "./options.js";
 
@@ -42,7 +40,9 @@ export async function send(
   { method, headers, body, signal, read, agent, connection }: OutboundRequest,
 ): Promise<OutboundReply> {
   signal.throwIfAborted();
-  const request = (url.protocol === "https:" ? https : http).request(url, {
+  // Loaded on use, as zlib and dns are: TLS alone would add a third to each run of the probe command.
+  const client = process.getBuiltinModule(url.protocol === "https:" ? "node:https" : "node:http");
+  const request = client.request(url, {
     method,
     headers: { "user-agent": "kube-healthz", connection: "close", ...headers },
     agent: agent ?? false,
@@ -92,9 +92,10 @@ async function readBody(
   { maxBytes, overflow }: NonNullable<OutboundRequest["read"]>,
 ): Promise<string> {
   const isGzip = response.headers["content-encoding"]?.toLowerCase() === "gzip";
+  const zlib = isGzip ? process.getBuiltinModule("node:zlib") : undefined;
   // This flush lets an empty body pass. An error in the pipeline reaches the loop below.
-  const gunzip = () => createGunzip({ finishFlush: constants.Z_SYNC_FLUSH });
-  const unpacked: Readable = isGzip ? pipeline(response, gunzip(), () => {}) : response;
+  const gunzip = zlib?.createGunzip({ finishFlush: zlib.constants.Z_SYNC_FLUSH });
+  const unpacked: Readable = gunzip ? pipeline(response, gunzip, () => {}) : response;
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of unpacked) {

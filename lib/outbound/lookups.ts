@@ -1,6 +1,6 @@
 // `dns.lookup` runs on libuv's small thread pool and cannot be cancelled, so slow lookups of ours would
 // hold up the application's own. All of ours, from either copy of the package, go through one queue.
-import dns, { type LookupAddress } from "node:dns";
+import type { LookupAddress } from "node:dns";
 import type { LookupFunction } from "node:net";
 import { toError } from "../log/errors.js";
 import { settlesWithin } from "../support/deadline.js";
@@ -39,15 +39,14 @@ const queue = () =>
   sharedOn(process, "lookups", () => ({
     /** Those that were asked for longest ago come first. */
     names: new Map<string, Name>(),
-    // Nobody can connect to a new name until it is looked up, so those go ahead of refreshes.
-    newNames: new Set<Name>(),
-    refreshes: new Set<Name>(),
+    waiting: new Set<Name>(),
     isRunning: false,
   }));
 
 /** With the options that `net.connect` would use. */
 const resolveForConnecting: Resolve = (hostname) =>
   new Promise((resolve, reject) => {
+    const dns = process.getBuiltinModule("node:dns");
     const hints = process.platform === "win32" ? 0 : dns.ADDRCONFIG;
     dns.lookup(hostname, { all: true, hints }, (error, found) => (error ? reject(error) : resolve(found)));
   });
@@ -57,7 +56,6 @@ export function lookUp(
   hostname: string,
   { signal, resolve = resolveForConnecting }: { signal?: AbortSignal; resolve?: Resolve } = {},
 ): Name {
-  const { newNames, refreshes } = queue();
   const name = remember(hostname.toLowerCase());
   if (!name.pending) {
     let finish = () => {};
@@ -65,7 +63,7 @@ export function lookUp(
       finish = resolveDone;
     });
     name.pending = { done, finish, resolve, wantedBy: new Set() };
-    (name.last ? refreshes : newNames).add(name);
+    queue().waiting.add(name);
   }
   name.pending.wantedBy.add(signal);
   detached(() => void runQueue());
@@ -104,11 +102,9 @@ async function runQueue(): Promise<void> {
   const state = queue();
   if (state.isRunning) return;
   state.isRunning = true;
-  while (state.newNames.size + state.refreshes.size > 0) {
-    const waiting = state.newNames.size > 0 ? state.newNames : state.refreshes;
-    const [name] = waiting as Iterable<Name> as [Name];
+  for (const name of state.waiting) {
     const lookup = name.pending as Lookup;
-    waiting.delete(name);
+    state.waiting.delete(name);
     if ([...lookup.wantedBy].some((signal) => !signal?.aborted)) await run(name, lookup);
     name.pending = undefined;
     lookup.finish();

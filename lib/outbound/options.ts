@@ -1,6 +1,9 @@
-import { type Agent, validateHeaderName, validateHeaderValue } from "node:http";
+import type { Agent } from "node:http";
 import { isIPv6 } from "node:net";
 import { entriesOf, optional, type Rule, refuse, text, withMethods } from "../support/options.js";
+
+// Not an import, which reads every export, and so loads all of fetch on newer versions of Node.
+const { validateHeaderName, validateHeaderValue } = process.getBuiltinModule("node:http");
 
 // No error here repeats its input, which may hold a credential.
 

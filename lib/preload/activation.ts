@@ -11,12 +11,12 @@ export interface Children {
   readonly hasWorkers: boolean;
   /** Called when `hasWorkers` may have changed. */
   onChange: () => void;
-  /** While this is true, the children that the process starts do not get the flag. */
-  withholdFlag(isWithheld: boolean): void;
+  /** While this is true, the children that the process starts do not get the preload. */
+  withholdPreload(isWithheld: boolean): void;
 }
 
-/** The flag's place in the process. `NODE_OPTIONS` also reaches npm and build steps, so it acts only where there is a server. */
-export class FlagSeat {
+/** The preload's place in the process. `NODE_OPTIONS` also reaches npm and build steps, so it acts only where there is a server. */
+export class PreloadActivation {
   readonly member: Member;
   readonly children: Children;
   /** Whether it listens for signals. That lasts a few turns of the event loop longer than `hasServer`. */
@@ -47,11 +47,11 @@ export class FlagSeat {
     this.#servers.observers.delete(this.#update);
     this.member.health.work.observers.delete(this.#update);
     this.children.onChange = () => {};
-    this.children.withholdFlag(false);
+    this.children.withholdPreload(false);
   }
 
   readonly #update = (): void => {
-    this.children.withholdFlag(!this.#servers.isEmpty || this.member.health.work.count > 0);
+    this.children.withholdPreload(!this.#servers.isEmpty || this.member.health.work.count > 0);
     if (this.hasServer === this.isActive) return;
     if (this.isActive) void this.#leave();
     else this.#turn(true);
@@ -77,14 +77,14 @@ export class FlagSeat {
   }
 }
 
-/** The key by which a preload asks `createHealth` for the flag's health. It is not for users. */
-export const AS_FLAG = Symbol.for("kube-healthz.as-flag");
+/** The key by which a preload asks `createHealth` for the preload's health. It is not for users. */
+export const AS_PRELOAD = Symbol.for("kube-healthz.as-preload");
 
-export interface FlagSettings {
+export interface PreloadSettings {
   /** False with `KUBE_HEALTHZ=off`. */
   readonly readsEnvironment: boolean;
   /** True for `kube-healthz/drain`, which has no default paths and needs no pino. */
   readonly onlyDrains: boolean;
-  /** Undefined if the flag does nothing here: it is off, or this is a worker thread. */
+  /** Undefined if the preload does nothing here: it is off, or this is a worker thread. */
   readonly children: (() => Children) | undefined;
 }

@@ -1,4 +1,4 @@
-// The flag as a child process inherits it: in `process.execArgv`, which `fork` copies, and in NODE_OPTIONS.
+// The preload as a child process inherits it: in `process.execArgv`, which `fork` copies, and in NODE_OPTIONS.
 import { realpathSync } from "node:fs";
 import { isAbsolute, join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
@@ -6,7 +6,7 @@ import { fileURLToPath, pathToFileURL } from "node:url";
 /** The path of the running bundle, which the build fills in for each module format. A service's own bundler may lose it. */
 declare const OWN_FILE: string | undefined;
 
-const PRELOAD = /^(--import|--require|-r)(?:=(.*))?$/s;
+const PRELOAD_OPTION = /^(--import|--require|-r)(?:=(.*))?$/s;
 /** As Node splits NODE_OPTIONS: at spaces, unless they are between double quotes. */
 const WORD = /(?:[^ "]|"(?:[^"\\]|\\.)*")+/gs;
 
@@ -14,7 +14,7 @@ const unquote = (word: string) =>
   word.replace(/"((?:[^"\\]|\\.)*)"/gs, (_all, inside: string) => inside.replace(/\\(.)/gs, "$1"));
 const quote = (word: string) => (/[ "\\]/.test(word) ? `"${word.replace(/["\\]/g, "\\$&")}"` : word);
 
-/** One of the two places that can hold the flag. */
+/** One of the two places that can hold the preload. */
 interface Place {
   read(): string[];
   write(words: string[]): void;
@@ -25,19 +25,19 @@ interface Place {
 }
 
 /** The real paths of a preload, for `--import` and for `--require`. */
-export interface FlagFiles {
+export interface PreloadFiles {
   readonly esm: string;
   readonly cjs: string;
 }
 
-export function filesBeside(file: string): FlagFiles {
+export function filesBeside(file: string): PreloadFiles {
   const inFormat = (format: string) => join(OWN_FILE ?? "", "../..", format, file);
   return { esm: inFormat("esm"), cjs: inFormat("cjs") };
 }
 
-export class FlagArguments {
-  readonly #files: FlagFiles;
-  /** Each way in which the flag has been named. A ConfigMap's file has another real path once the ConfigMap changes. */
+export class PreloadArguments {
+  readonly #files: PreloadFiles;
+  /** Each way in which the preload has been named. A ConfigMap's file has another real path once the ConfigMap changes. */
   readonly #specifiers: Set<string>;
   readonly #places: Place[] = [
     {
@@ -60,11 +60,11 @@ export class FlagArguments {
     },
   ];
 
-  /** It makes the flag absolute, since a package's name or a relative path would lead nowhere from a child's own folder. */
-  constructor(packageName: string, files: FlagFiles) {
+  /** It makes the preload absolute, since a package's name or a relative path would lead nowhere from a child's own folder. */
+  constructor(packageName: string, files: PreloadFiles) {
     this.#files = files;
     this.#specifiers = new Set([packageName]);
-    // A bundler has moved this code if the files are not there. The flag did not load it then.
+    // A bundler has moved this code if the files are not there. The preload did not load it then.
     if (!Object.values(files).every(realPathOf)) return;
     for (const place of this.#places) {
       this.#replace(place, (words, option, specifier) => {
@@ -75,7 +75,7 @@ export class FlagArguments {
     }
   }
 
-  /** Returns whether the flag was there. */
+  /** Returns whether the preload was there. */
   remove(): boolean {
     for (const place of this.#places) {
       this.#replace(place, (words) => {
@@ -98,17 +98,17 @@ export class FlagArguments {
   ): void {
     const words = place.read();
     const result: string[] = [];
-    let hasFlag = false;
+    let hasPreload = false;
     for (let index = 0; index < words.length; index++) {
-      const [, option, attached] = PRELOAD.exec(place.decode(words[index] as string)) ?? [];
+      const [, option, attached] = PRELOAD_OPTION.exec(place.decode(words[index] as string)) ?? [];
       const specifier = attached ?? place.decode(words[index + 1] ?? "");
-      const isFlag = option !== undefined && this.#namesUs(specifier);
-      const own = words.slice(index, index + (isFlag && attached === undefined ? 2 : 1));
-      result.push(...(isFlag ? replacement(own, option, specifier) : own));
+      const isPreload = option !== undefined && this.#namesUs(specifier);
+      const own = words.slice(index, index + (isPreload && attached === undefined ? 2 : 1));
+      result.push(...(isPreload ? replacement(own, option, specifier) : own));
       index += own.length - 1;
-      hasFlag ||= isFlag;
+      hasPreload ||= isPreload;
     }
-    if (hasFlag) place.write(result);
+    if (hasPreload) place.write(result);
   }
 
   #namesUs(specifier: string): boolean {

@@ -3,21 +3,21 @@ import type { Cluster, Worker } from "node:cluster";
 import { aroundClusterFork } from "../patches/cluster-fork.js";
 import { subscribe } from "../support/events.js";
 import type { Children } from "./activation.js";
-import { FlagArguments, type FlagFiles } from "./arguments.js";
+import { PreloadArguments, type PreloadFiles } from "./arguments.js";
 
 const loadCluster = () => process.getBuiltinModule("node:cluster") as unknown as Cluster;
 
-/** Decides which children get the flag, and counts a cluster's workers. */
-export class FlagChildren implements Children {
+/** Decides which children get the preload, and counts a cluster's workers. */
+export class PreloadChildren implements Children {
   onChange = (): void => {};
 
-  readonly #arguments: FlagArguments;
+  readonly #arguments: PreloadArguments;
   readonly #workers = new Set<Worker>();
   #isWithheld = false;
   #hasWrappedFork = false;
 
-  constructor(packageName: string, files: FlagFiles) {
-    this.#arguments = new FlagArguments(packageName, files);
+  constructor(packageName: string, files: PreloadFiles) {
+    this.#arguments = new PreloadArguments(packageName, files);
     // Not `cluster.on("fork")`: loading node:cluster fixes settings that the service may be about to change.
     subscribe<{ process: ChildProcess }>("child_process", ({ process: child }) =>
       process.nextTick(() => child.channel && this.#findWorkers()),
@@ -28,22 +28,22 @@ export class FlagChildren implements Children {
     return this.#workers.size > 0;
   }
 
-  withholdFlag(isWithheld: boolean): void {
+  withholdPreload(isWithheld: boolean): void {
     if (isWithheld === this.#isWithheld) return;
     this.#isWithheld = isWithheld;
     if (!isWithheld) this.#arguments.restore();
-    else if (this.#arguments.remove() && !this.#hasWrappedFork) this.#giveFlagToWorkers();
+    else if (this.#arguments.remove() && !this.#hasWrappedFork) this.#givePreloadToWorkers();
   }
 
-  #giveFlagToWorkers(): void {
+  #givePreloadToWorkers(): void {
     this.#hasWrappedFork = true;
     aroundClusterFork((fork) => {
       const wasWithheld = this.#isWithheld;
-      this.withholdFlag(false);
+      this.withholdPreload(false);
       try {
         return fork();
       } finally {
-        this.withholdFlag(wasWithheld);
+        this.withholdPreload(wasWithheld);
       }
     });
   }

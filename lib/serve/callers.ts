@@ -4,7 +4,7 @@ import { maskPath } from "../log/mask.js";
 import { sharedOn } from "../support/process.js";
 
 /** What HTTP/1 and HTTP/2 requests have in common. Express keeps the URL as it came in `originalUrl`. */
-export interface Visit {
+export interface RequestLike {
   readonly method?: string | undefined;
   readonly url?: string | undefined;
   readonly originalUrl?: string;
@@ -21,10 +21,10 @@ const MAX_FETCH_PATHS = 100;
 const MAX_PATH_BYTES = 256;
 
 const fetchPaths = () => sharedOn(process, "fetch-paths", () => new Set<string>());
-const pathOf = ({ originalUrl, url = "" }: Visit) => (originalUrl ?? url).replace(/[?#].*/s, "");
+const pathOf = ({ originalUrl, url = "" }: RequestLike) => (originalUrl ?? url).replace(/[?#].*/s, "");
 
 /** An HTTP/2 request is seen both as a stream and as a request object. The stream is what they share. */
-const identityOf = (request: Visit) => (request.httpVersionMajor === 2 && request.stream) || request;
+const identityOf = (request: RequestLike) => (request.httpVersionMajor === 2 && request.stream) || request;
 
 /** The kubelet, and the health checkers of Envoy and of AWS's and Google's balancers. */
 export function isHealthChecker(userAgent: unknown): boolean {
@@ -38,7 +38,7 @@ export function noteProbeServer<Server extends object>(server: Server): Server {
 
 export const isProbeServer = (server: object): boolean => PROBE_SERVER in server;
 
-export function noteAnswered(request: Visit): void {
+export function noteAnswered(request: RequestLike): void {
   (identityOf(request) as Record<symbol, boolean>)[ANSWERED] = true;
 }
 
@@ -48,11 +48,11 @@ export function noteAnsweredPath(path: string): void {
 }
 
 /** Whether one of our handlers has taken it. Behind asynchronous middleware that is sure only once it has ended. */
-export function wasAnswered(request: Visit): boolean {
+export function wasAnswered(request: RequestLike): boolean {
   return ANSWERED in identityOf(request) || fetchPaths().has(pathOf(request));
 }
 
-export function isProbe(request: Visit): boolean {
+export function isProbe(request: RequestLike): boolean {
   return (
     isHealthChecker(request.headers["user-agent"]) ||
     pathOf(request).startsWith(GRPC_HEALTH) ||
@@ -61,12 +61,12 @@ export function isProbe(request: Visit): boolean {
 }
 
 /** Fit for a log: with no query, masked and short. */
-export function loggablePath(request: Visit): string {
+export function loggablePath(request: RequestLike): string {
   return maskAndCut(maskPath(pathOf(request)), MAX_PATH_BYTES);
 }
 
 /** Marks the socket of a request that we have made up, which no drain should follow. */
-export const MADE_UP = Symbol.for("kube-healthz.made-up");
+export const TRIAL_SOCKET = Symbol.for("kube-healthz.trial-socket");
 
 const LOOPBACK = /^(::1$|(::ffff:)?127\.)/i;
 

@@ -3,7 +3,7 @@ import { oneOrMany, optional, type Rule, refuse, shape } from "../support/option
 import type { Endpoint } from "./endpoint.js";
 import { ACTUATOR_PARTS, type ActuatorPart, actuatorAnswer } from "./formats/actuator.js";
 import { type Probe, type Reply, replyingTo } from "./reply.js";
-import { type Place, pathRule, type Route, routeTo } from "./routes.js";
+import { pathRule, type Route, routeTo } from "./routes.js";
 
 const PROBES = ["readiness", "liveness", "startup"] as const;
 export const DEFAULT_PATHS = {
@@ -18,18 +18,17 @@ export type Group = (typeof PROBES)[number];
 type Paths = Readonly<Record<Group | "actuator", readonly string[]>>;
 
 /** A path of a `createHealth`, and the group of checks that answers there. */
-interface HealthPlace extends Place {
+export interface HealthRoute extends Route {
   readonly group: Group;
   /** Whether this path of liveness is also that of start-up. */
   readonly isAlsoStartup?: boolean;
   readonly actuator?: { readonly base: string; readonly part: ActuatorPart };
-}
-
-export interface HealthRoute extends Route {
-  readonly group: Group;
   readonly endpoint: Endpoint;
   hasCheck(name: string): boolean;
 }
+
+/** What is known of a route before there are checks to answer it. */
+type HealthPlace = Omit<HealthRoute, "answer" | "endpoint" | "hasCheck">;
 
 const onePath: Rule<string> = (value, label) => {
   if (typeof value === "string" && NOT_ONE_PATH.test(value))
@@ -101,13 +100,13 @@ export function placesOf(paths: Paths): HealthPlace[] {
 export function routesFor(
   paths: Paths,
   endpoints: Record<Group, Endpoint>,
-  isRefusal: (name: string) => boolean,
+  isOutOfService: (name: string) => boolean,
 ): HealthRoute[] {
   return placesOf(paths).map(({ path, isExact, group, isAlsoStartup, actuator }) => {
     const endpoint = endpoints[group];
     if (isAlsoStartup) return { path, isExact, group, endpoint, ...bothOf(endpoints.startup, endpoint) };
     const answer = actuator
-      ? actuatorAnswer(actuator, endpoint, group === "readiness" ? isRefusal : () => false)
+      ? actuatorAnswer(actuator, endpoint, group === "readiness" ? isOutOfService : () => false)
       : routeTo(endpoint, path).answer;
     return { path, isExact, answer, group, endpoint, hasCheck: (name) => endpoint.checks.answersFor(name) };
   });

@@ -51,7 +51,7 @@ export class ProbeServers {
     );
     noteAddress(server.listen(...address), this.#log);
     server.on("connection", (socket) => this.#keepsAlive(server) || socket.unref());
-    this.keepAliveOnly(this.#keepingAlive);
+    this.#applyRefs();
     await listening;
     return server;
   }
@@ -88,12 +88,21 @@ export class ProbeServers {
 
   /**
    * Our other servers go on answering, but keep the process alive no longer. Otherwise a worker whose consumer has
-   * died would live on, and pass its probes. With `undefined`, they all keep it alive again.
+   * died would live on, and pass its probes.
    */
-  keepAliveOnly(servers: readonly unknown[] | undefined): void {
+  unrefAllExcept(servers: readonly unknown[]): void {
     this.#keepingAlive = servers;
+    this.#applyRefs();
+  }
+
+  refAll(): void {
+    this.#keepingAlive = undefined;
+    this.#applyRefs();
+  }
+
+  #applyRefs(): void {
     process.off("beforeExit", this.#explainEnd);
-    if (servers && this.#own.size > 0) process.once("beforeExit", this.#explainEnd);
+    if (this.#keepingAlive && this.#own.size > 0) process.once("beforeExit", this.#explainEnd);
     for (const server of this.#own.keys()) server[this.#keepsAlive(server) ? "ref" : "unref"]();
   }
 

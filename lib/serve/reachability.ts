@@ -6,7 +6,7 @@ import { detached, sharedOn } from "../support/process.js";
 import { isLoopback } from "./callers.js";
 
 // A service may open a private port first, and its public one a moment later.
-const PATIENCE_MS = 3000;
+const WAIT_FOR_PUBLIC_PORT_MS = 3000;
 
 const inThisProcess = () =>
   sharedOn(process, "reachability", () => ({
@@ -38,5 +38,5 @@ function judge(server: Server, log: Log): void {
       "every server listens only on loopback, where the kubelet's probes and a Service cannot reach it; listen on 0.0.0.0 or ::",
     );
   };
-  if (!all.isDecided) all.timer = detached(() => setTimeout(warn, PATIENCE_MS).unref());
+  if (!all.isDecided) all.timer = detached(() => setTimeout(warn, WAIT_FOR_PUBLIC_PORT_MS).unref());
 }

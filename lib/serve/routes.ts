@@ -1,15 +1,11 @@
 import { type Rule, text } from "../support/options.js";
-import type { Endpoint } from "./endpoint.js";
 import type { Probe } from "./reply.js";
 
-export interface Place {
+export interface Route {
   /** With no trailing slash, so the root is "". */
   readonly path: string;
   /** Whether it leaves the URLs below its path to others. */
   readonly isExact: boolean;
-}
-
-export interface Route extends Place {
   /** `url` is what follows the path. */
   readonly answer: (url: string, probe: Probe) => void;
 }
@@ -26,12 +22,12 @@ export const pathRule: Rule<string> = (value, label) =>
     .map((segment) => segment && `/${segment}`)
     .join("");
 
-export function routeTo(endpoint: Endpoint, path: string): Route {
+export function routeTo(endpoint: Pick<Route, "answer">, path: string): Route {
   return { path, isExact: false, answer: (url, probe) => endpoint.answer(url, probe) };
 }
 
 /** The first place that a request's target belongs to, and the rest of the target. */
-export function findRoute<T extends Place>(
+export function findRoute<T extends Omit<Route, "answer">>(
   places: readonly T[],
   target: string,
 ): { route: T; rest: string } | undefined {

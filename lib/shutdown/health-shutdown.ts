@@ -15,11 +15,11 @@ import { Member, type StoppingHealth, TrackedWork } from "./member.js";
 import {
   ADOPT,
   adoptOptionsRule,
-  FLAG,
   GRACEFUL_SHUTDOWN,
+  type Mode,
   type Options,
+  PRELOAD,
   shutdownOptionsRule,
-  type WayIn,
 } from "./options.js";
 import { processOwner } from "./owner.js";
 import { type Plan, planOf } from "./plan.js";
@@ -36,18 +36,21 @@ export interface ServedHealth {
   readonly environment: Environment;
   readonly readiness: { readonly isPaused: boolean; readonly isFailing: boolean; readonly isPolled: boolean };
   isRegistered(): boolean;
-  /** Serves the probes on a server, until `unadopt`. */
-  adopt(server: Server): void;
-  unadopt(server: Server): void;
-  /** Of the servers from `health.listen`, only these keep the process alive. `undefined` stands for all. */
-  keepAliveOnly(servers: readonly unknown[] | undefined): void;
+  readonly probeServers: {
+    /** Serves the probes on a server, until `unadopt`. */
+    adopt(server: Server): void;
+    unadopt(server: Server): void;
+    /** Of the servers from `health.listen`, only these keep the process alive. */
+    unrefAllExcept(servers: readonly unknown[]): void;
+    refAll(): void;
+  };
   /** Fails readiness, and aborts `drainSignal`. */
   beginDrain(): void;
   stopInBackground(): void;
   close(): Promise<void>;
 }
 
-/** The shutdown of one `createHealth`: the three ways in which it joins the process's stop. */
+/** The shutdown of one `createHealth`: the three modes in which it joins the process's stop. */
 export class HealthShutdown implements StoppingHealth, Shedder {
   readonly work = new TrackedWork();
   sheds: Shed = "nobody";
@@ -55,7 +58,7 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   readonly #health: ServedHealth;
   readonly #owner = processOwner();
   #installed: Member | undefined;
-  #flag: Member | undefined;
+  #preload: Member | undefined;
   #hasToldOfShedding = false;
   #hasToldOfRuntime = false;
 
@@ -74,21 +77,21 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   }
 
   /** `onFirstServer` runs when the process shows that it is a service, and not npm or a build step. */
-  joinAsFlag(children: Children, onFirstServer: () => void): void {
+  joinAsPreload(children: Children, onFirstServer: () => void): void {
     const { servers } = this.#owner;
-    const member = this.#newMember(FLAG, shutdownOptionsRule(undefined, "the flag"));
+    const member = this.#newMember(PRELOAD, shutdownOptionsRule(undefined, "the preload"));
     const greet = () => {
       servers.observers.delete(greet);
       onFirstServer();
       warnOfDeafShell(this.#health.log);
-      const { isDelayShortened, drainDelayMs, timeoutMs } = this.#planOf(member.options, FLAG);
+      const { isDelayShortened, drainDelayMs, timeoutMs } = this.#planOf(member.options, PRELOAD);
       const message = `${DELAY} does not fit in the time that a stop may take, and was shortened; raise ${GRACE}`;
       if (isDelayShortened && !this.#installed) this.#health.log.warn({ drainDelayMs, timeoutMs }, message);
     };
-    this.#flag = member;
-    this.#health.keepAliveOnly([]);
+    this.#preload = member;
+    this.#health.probeServers.unrefAllExcept([]);
     servers.observers.add(greet).add(this.#adoptServer);
-    this.#owner.seatFlag(member, children);
+    this.#owner.addPreload(member, children);
   }
 
   track<T>(work: PromiseLike<T>): Promise<T> {
@@ -128,10 +131,10 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     }
   }
 
-  planFor(options: Options, way: WayIn, cause: Cause): Plan {
-    const plan = this.#planOf(options, way, cause);
+  planFor(options: Options, mode: Mode, cause: Cause): Plan {
+    const plan = this.#planOf(options, mode, cause);
     // Nobody routes requests to a worker, or to a cluster's primary.
-    const needsNoDelay = way === FLAG && this.#owner.servers.drains.length === 0;
+    const needsNoDelay = mode === PRELOAD && this.#owner.servers.drains.length === 0;
     return needsNoDelay ? { ...plan, drainDelayMs: 0, maxDrainDelayMs: 0, delayFrom: "no server" } : plan;
   }
 
@@ -149,25 +152,25 @@ export class HealthShutdown implements StoppingHealth, Shedder {
   }
 
   get #drains(): ServerDrain[] {
-    const adopts = this.#flag !== undefined || this.#installed?.way.drainsEveryServer;
+    const adopts = this.#preload !== undefined || this.#installed?.mode.adopts;
     return [...(this.#installed?.drains ?? []), ...(adopts ? this.#owner.servers.drains : [])];
   }
 
   #whomToShed(): Shed {
     const { isPaused, isFailing } = this.#health.readiness;
-    const options = (this.#installed ?? this.#flag)?.options;
+    const options = (this.#installed ?? this.#preload)?.options;
     if (!options) return "nobody";
     if (isPaused) return "everyone";
     if (!isFailing || options.shedWhenUnready === false) return "nobody";
     return options.shedWhenUnready ? "everyone" : "failed";
   }
 
-  #planOf(options: Options, way: WayIn, { signal }: Cause = {}): Plan {
+  #planOf(options: Options, mode: Mode, { signal }: Cause = {}): Plan {
     const { environment, readiness } = this.#health;
     // Under a preload the service's listener may have a delay of its own, and two in a row would outlast Docker's 10 s.
-    const mayHaveOwnDelay = way.listenersClosePorts && this.#owner.hasListenersFor("SIGTERM");
+    const mayHaveOwnDelay = mode.isPreload && this.#owner.hasListenersFor("SIGTERM");
     const hasTerminal = () => [0, 1].some((fd) => process.getBuiltinModule("node:tty").isatty(fd));
-    return planOf(options, way, {
+    return planOf(options, mode, {
       environment,
       isRegistered: this.#health.isRegistered(),
       isPolled: signal === "SIGTERM" && readiness.isPolled && !mayHaveOwnDelay,
@@ -175,33 +178,33 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     });
   }
 
-  #newMember(way: WayIn, options: Options): Member {
-    return new Member(this, way, options, new StopLog(this.#health.log, this.#health.terminationLog));
+  #newMember(mode: Mode, options: Options): Member {
+    return new Member(this, mode, options, new StopLog(this.#health.log, this.#health.terminationLog));
   }
 
   readonly #adoptServer = (drain?: ServerDrain): void => {
     if (!drain) return;
-    this.#health.adopt(drain.server);
+    this.#health.probeServers.adopt(drain.server);
     this.follow(drain);
   };
 
-  #install(way: WayIn, options: Options, given: readonly GivenServer[]): ShutdownController {
+  #install(mode: Mode, options: Options, given: readonly GivenServer[]): ShutdownController {
     const owner = this.#owner;
-    const earlier = this.#installed?.way.name;
+    const earlier = this.#installed?.mode.name;
     if (earlier)
       throw new Error(`${earlier} is already installed on this health; make one call, with all the servers`);
     // Throws now, and not at the signal, if the times do not fit.
-    this.#planOf(options, way);
+    this.#planOf(options, mode);
     if (options.signals.length > 0) {
       owner.claimSignals();
       warnOfDeafShell(this.#health.log);
     }
-    const member = this.#newMember(way, options);
+    const member = this.#newMember(mode, options);
     this.#installed = member;
-    this.#health.keepAliveOnly(given.map(({ server }) => server));
+    this.#health.probeServers.unrefAllExcept(given.map(({ server }) => server));
     member.take(given);
     owner.join(member);
-    if (way.drainsEveryServer) {
+    if (mode.adopts) {
       owner.servers.observers.add(this.#adoptServer);
       for (const drain of owner.servers.drains) this.#adoptServer(drain);
       for (const { server } of member.drains) owner.servers.add(server);
@@ -230,19 +233,20 @@ export class HealthShutdown implements StoppingHealth, Shedder {
     if (this.#installed !== member) return;
     const owner = this.#owner;
     const drains = this.#drains;
-    // Under the flag, `adopt` has only given options to the adoption that was there. So that ends with it.
-    const flag = member.way.drainsEveryServer ? this.#flag : undefined;
+    // Under the preload, `adopt` has only given options to the adoption that was there. So that ends with it.
+    const preload = member.mode.adopts ? this.#preload : undefined;
     this.#installed = undefined;
-    if (flag) this.#flag = undefined;
-    this.#health.keepAliveOnly(this.#flag && []);
-    if (!this.#flag) {
+    if (preload) this.#preload = undefined;
+    if (this.#preload) this.#health.probeServers.unrefAllExcept([]);
+    else {
+      this.#health.probeServers.refAll();
       for (const drain of drains) {
         drain.forgetShedder(this);
-        this.#health.unadopt(drain.server);
+        this.#health.probeServers.unadopt(drain.server);
       }
       owner.servers.observers.delete(this.#adoptServer);
     }
-    if (flag) owner.leave(flag);
+    if (preload) owner.leave(preload);
     owner.leave(member);
     member.release();
     this.followReadiness();

@@ -1,12 +1,13 @@
-// When the service's own listeners get the signal. The rule is the same for every way in.
+// When the service's own listeners get the signal. The rule is the same in every mode.
 //
 // A listener may exit at once, so the listeners wait until no request or tracked work is left. But a listener may
 // also be what ends a long poll or a stream, and then needs time for its own clean-up. So whatever may be waiting for
 // the listeners holds them for a shorter time. The times in brackets are the defaults in a pod.
+
 import type { Kind, Unfinished } from "../connections/unfinished.js";
 import type { SignalGate } from "../patches/signal-gate.js";
 import type { Plan } from "./plan.js";
-import { PATIENCE_MS } from "./times.js";
+import { type Moment, SHORT_WAIT_MS } from "./times.js";
 
 type Hold =
   /** Until it ends, or the listeners' time begins (20 s). */
@@ -24,7 +25,7 @@ interface Row {
   /** It has been open for as long as a whole stop may take. */
   readonly isOld?: Hold;
   /** Outside a pod and with no delay set, where SIGKILL may come at 10 s. There "medium" means "short" too. */
-  readonly isHurried?: Hold;
+  readonly mayBeKilledEarly?: Hold;
   /** A GET whose reply has not begun, or a gRPC call. */
   readonly mayNeverEnd?: Hold;
   /** Under `gracefulShutdown`, where the process is not left to the listeners. */
@@ -39,7 +40,7 @@ const RULE: Record<Kind, Row> = {
   runningHandler: { otherwise: "long" },
   closing: { otherwise: "long" },
   grpcServer: { otherwise: "medium" },
-  eventStream: { isOld: "not at all", isHurried: "not at all", otherwise: "medium" },
+  eventStream: { isOld: "not at all", mayBeKilledEarly: "not at all", otherwise: "medium" },
   partialRequest: { otherwise: "short" },
   idle: { otherwise: "idle grace" },
   endless: { otherwise: "not at all" },
@@ -52,7 +53,7 @@ export function holdTimes(plan: Plan, closedAtMs: number): Record<Hold, number> 
   const long = Math.min(Math.max(plan.cleanUpFromMs, short), plan.lastHoldMs);
   return {
     long,
-    medium: Math.min(plan.isHurried ? short : Math.max(plan.waitingEndsMs, short), long),
+    medium: Math.min(plan.mayBeKilledEarly ? short : Math.max(plan.waitingEndsMs, short), long),
     short: Math.min(short, long),
     "idle grace": Math.min(closedAtMs + plan.idleGraceMs, short, long),
     "not at all": 0,
@@ -60,17 +61,17 @@ export function holdTimes(plan: Plan, closedAtMs: number): Record<Hold, number> 
 }
 
 /** Where SIGKILL may come early, there is no time for both a delay and the whole of this wait. */
-export function endOfShortWait({ isHurried }: Plan, closedAtMs: number): number {
-  return isHurried ? Math.max(closedAtMs, PATIENCE_MS) : closedAtMs + PATIENCE_MS;
+export function endOfShortWait({ mayBeKilledEarly }: Plan, closedAtMs: number): number {
+  return mayBeKilledEarly ? Math.max(closedAtMs, SHORT_WAIT_MS) : closedAtMs + SHORT_WAIT_MS;
 }
 
 export function holdOf(item: Unfinished, plan: Plan): Hold {
   const row = RULE[item.kind];
   return (
     (isOld(item, plan) && row.isOld) ||
-    (plan.isHurried && row.isHurried) ||
+    (plan.mayBeKilledEarly && row.mayBeKilledEarly) ||
     (item.mayNeverEnd && row.mayNeverEnd) ||
-    (!plan.way.listenersEndProcess && row.isOursToEnd) ||
+    (!plan.mode.adopts && row.isOursToEnd) ||
     row.otherwise
   );
 }
@@ -82,12 +83,23 @@ export function isOld({ since = -Infinity }: Unfinished, { timeoutMs }: Plan): b
 
 /** The signal of a stop, which the service's own listeners get late. A stop that no signal began has an empty one. */
 export class HeldSignal {
-  /** "handed back": the listeners have had it, and it has come again with none of them left. */
-  phase: "held" | "passed on" | "handed back" = "held";
   heldAt = 0;
-  passedOnAt = -Infinity;
 
+  readonly #moments: Map<Moment, number>;
   readonly #gates = new Set<SignalGate>();
+
+  constructor(moments: Map<Moment, number>) {
+    this.#moments = moments;
+  }
+
+  get passedOnAt(): number {
+    return this.#moments.get("passedOn") ?? -Infinity;
+  }
+
+  /** Whether the listeners have had it, and have not handed it back. */
+  get isWithListeners(): boolean {
+    return this.#moments.has("passedOn") && !this.#moments.has("handedBack");
+  }
 
   /** Whether the service has a listener that has yet to hear it. */
   get isAwaited(): boolean {
@@ -99,7 +111,9 @@ export class HeldSignal {
   }
 
   get #awaitedGate(): SignalGate | undefined {
-    return this.phase === "held" ? [...this.#gates].find(({ hasListeners }) => hasListeners) : undefined;
+    return this.#moments.has("passedOn")
+      ? undefined
+      : [...this.#gates].find(({ hasListeners }) => hasListeners);
   }
 
   hold(gate: SignalGate): void {
@@ -114,8 +128,7 @@ export class HeldSignal {
         const gate = this.#awaitedGate;
         resolve();
         if (!gate) return;
-        this.phase = "passed on";
-        this.passedOnAt = performance.now();
+        this.#moments.set("passedOn", performance.now());
         gate.passOn();
       }),
     );

@@ -3,9 +3,10 @@ import type { ProtocolServer } from "../connections/protocol-servers.js";
 import type { GivenServer } from "../connections/recognise.js";
 import { ServerDrain } from "../connections/server-drain.js";
 import { Hooks } from "./hooks.js";
-import type { Options, WayIn } from "./options.js";
+import type { Mode, Options } from "./options.js";
 import type { Plan } from "./plan.js";
 import type { Cause, StopLog } from "./stop-log.js";
+import type { Moments } from "./times.js";
 
 /** The promises that were given to `health.track`. A stop waits for them as for requests. */
 export class TrackedWork {
@@ -41,15 +42,15 @@ export interface StoppingHealth {
   stopInBackground(): void;
   close(): Promise<void>;
   /** Made anew for each stop, since a Eureka client may have registered meanwhile. */
-  planFor(options: Options, way: WayIn, cause: Cause): Plan;
+  planFor(options: Options, mode: Mode, cause: Cause): Plan;
   /** The member has begun to follow an HTTP server. */
   follow(drain: ServerDrain): void;
 }
 
-/** One health's part in a stop: what one call of `gracefulShutdown` or `adopt`, or the flag, has installed. */
+/** One health's part in a stop: what one call of `gracefulShutdown` or `adopt`, or the preload, has installed. */
 export class Member {
   readonly health: StoppingHealth;
-  readonly way: WayIn;
+  readonly mode: Mode;
   readonly options: Options;
   readonly log: StopLog;
   readonly hooks: Hooks;
@@ -59,13 +60,14 @@ export class Member {
   readonly finished: Promise<{ clean: boolean }>;
   /** Whether the service has called `shutdown()`, and so is waiting for the end of the stop. */
   isAwaited = false;
+  hasBegun = false;
 
-  #phase: "serving" | "stopping" | "finished" = "serving";
+  #hasFinished = false;
   #announce = (_result: { clean: boolean }) => {};
 
-  constructor(health: StoppingHealth, way: WayIn, options: Options, log: StopLog) {
+  constructor(health: StoppingHealth, mode: Mode, options: Options, log: StopLog) {
     this.health = health;
-    this.way = way;
+    this.mode = mode;
     this.options = options;
     this.log = log;
     this.hooks = new Hooks(options, log);
@@ -74,13 +76,9 @@ export class Member {
     });
   }
 
-  get hasBegun(): boolean {
-    return this.#phase !== "serving";
-  }
-
   /** A member whose `shutdown()` is running already has a delay of its own. */
   planFor(cause: Cause): Plan {
-    const plan = this.health.planFor(this.options, this.way, cause);
+    const plan = this.health.planFor(this.options, this.mode, cause);
     return this.hasBegun ? { ...plan, drainDelayMs: 0, maxDrainDelayMs: 0 } : plan;
   }
 
@@ -96,16 +94,15 @@ export class Member {
 
   begin(cause: Cause, plan: Plan): void {
     if (this.hasBegun) return;
-    this.#phase = "stopping";
+    this.hasBegun = true;
     this.log.started(cause, plan);
     this.health.beginDrain();
   }
 
   /** Writes the last line of the log, once. */
-  finish(): void {
-    if (this.#phase === "finished") return;
-    this.#phase = "finished";
-    this.log.finished();
+  finish(moments: Moments): void {
+    if (!this.#hasFinished) this.log.finished(moments);
+    this.#hasFinished = true;
   }
 
   /** Resolves `finished`. */

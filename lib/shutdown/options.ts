@@ -42,33 +42,18 @@ export const adoptOptionsRule = shape({ ...rules, servers: optional(serversRule,
 /** The options of one shutdown, validated. */
 export type Options = ReturnType<typeof shutdownOptionsRule>;
 
-/** All that differs between `gracefulShutdown`, `adopt` and the flag. */
-export interface WayIn {
-  readonly name: "gracefulShutdown" | "adopt" | "flag";
-  /** Whether it drains every HTTP server of the process, and not only those that it was given. */
-  readonly drainsEveryServer: boolean;
-  /** Whether the service's listeners for the signal, if it has any, are left to close the ports. */
-  readonly listenersClosePorts: boolean;
-  /** Whether they are left to end the process. They may then exit at once, so every request is finished first. */
-  readonly listenersEndProcess: boolean;
-  /** Whether a stop that lost nothing exits with 128 plus the signal's number, as the process would without us. */
-  readonly exitsAsIfKilled: boolean;
+/** All that differs between `gracefulShutdown`, `adopt` and a preload. */
+export interface Mode {
+  readonly name: "gracefulShutdown" | "adopt" | "preload";
+  /** It drains every HTTP server of the process, and leaves it to the service's listeners, if there are any, to end the process. */
+  readonly adopts: boolean;
+  /**
+   * A preload knows nothing of the service, whose listeners may have a delay of their own, and whose work may not be done.
+   * So it leaves the ports to those listeners, and a clean stop exits with 128 plus the signal's number, as without us.
+   */
+  readonly isPreload: boolean;
 }
 
-export const GRACEFUL_SHUTDOWN: WayIn = {
-  name: "gracefulShutdown",
-  drainsEveryServer: false,
-  listenersClosePorts: false,
-  listenersEndProcess: false,
-  exitsAsIfKilled: false,
-};
-
-export const ADOPT: WayIn = {
-  ...GRACEFUL_SHUTDOWN,
-  name: "adopt",
-  drainsEveryServer: true,
-  listenersEndProcess: true,
-};
-
-/** The flag knows nothing of the service. Its listeners may have a delay of their own, and its work may not be done. */
-export const FLAG: WayIn = { ...ADOPT, name: "flag", listenersClosePorts: true, exitsAsIfKilled: true };
+export const GRACEFUL_SHUTDOWN: Mode = { name: "gracefulShutdown", adopts: false, isPreload: false };
+export const ADOPT: Mode = { name: "adopt", adopts: true, isPreload: false };
+export const PRELOAD: Mode = { name: "preload", adopts: true, isPreload: true };

@@ -1,7 +1,7 @@
 // The one owner of a process's signals and of its exit. No other file of the library calls `process.exit`.
 import { ProcessServers } from "../connections/process-servers.js";
 import { SignalGate } from "../patches/signal-gate.js";
-import { type Children, FlagSeat } from "../preload/activation.js";
+import { type Children, PreloadActivation } from "../preload/activation.js";
 import {
   isSignalHeldElsewhere,
   leaveOnlyProbes,
@@ -30,7 +30,7 @@ class Owner {
   /** Those that called `gracefulShutdown` or `adopt`. */
   readonly #members = new Set<Member>();
   readonly #gates = new Map<string, SignalGate>();
-  #flag: FlagSeat | undefined;
+  #preload: PreloadActivation | undefined;
   #stopCatchingCrashes: (() => void) | undefined;
   /** The stop that ends the process. */
   #stop: Stop | undefined;
@@ -61,25 +61,25 @@ class Owner {
     this.#stop?.add(member);
   }
 
-  seatFlag(member: Member, children: Children): void {
-    this.#flag = new FlagSeat(member, children, this.servers, () => this.#refresh());
+  addPreload(member: Member, children: Children): void {
+    this.#preload = new PreloadActivation(member, children, this.servers, () => this.#refresh());
     this.#refresh();
   }
 
   leave(member: Member): void {
     this.#members.delete(member);
-    if (this.#flag?.member === member) {
-      this.#flag.release();
-      this.#flag = undefined;
+    if (this.#preload?.member === member) {
+      this.#preload.release();
+      this.#preload = undefined;
     }
     this.#refresh();
   }
 
-  /** The members that a signal stops. The flag stands down for any other. */
+  /** The members that a signal stops. The preload stands down for any other. */
   get #acting(): Member[] {
-    const flag = this.#flag;
-    return this.#members.size === 0 && flag?.isActive && !flag.hasStoodDown
-      ? [flag.member]
+    const preload = this.#preload;
+    return this.#members.size === 0 && preload?.isActive && !preload.hasStoodDown
+      ? [preload.member]
       : [...this.#members];
   }
 
@@ -87,7 +87,10 @@ class Owner {
   #refresh(): void {
     const acting = this.#acting;
     const taken = new Set<string>(acting.flatMap(({ options }) => options.signals));
-    const watched = new Set([...taken, ...(this.#flag?.isActive ? this.#flag.member.options.signals : [])]);
+    const watched = new Set([
+      ...taken,
+      ...(this.#preload?.isActive ? this.#preload.member.options.signals : []),
+    ]);
     for (const signal of watched)
       if (!this.#gates.has(signal)) this.#gates.set(signal, this.#gateFor(signal));
     if (this.#stop) return;
@@ -99,7 +102,7 @@ class Owner {
     const catchesCrashes = acting.some(({ options }) => options.drainOnCrash);
     this.#stopCatchingCrashes?.();
     this.#stopCatchingCrashes = catchesCrashes ? this.#catchCrashes() : undefined;
-    const adopts = this.#flag !== undefined || acting.some(({ way }) => way.drainsEveryServer);
+    const adopts = this.#preload !== undefined || acting.some(({ mode }) => mode.adopts);
     this.#stopWatchingVersions?.();
     this.#stopWatchingVersions = this.#gates.size > 0 ? this.#watchForOtherVersions() : undefined;
     this.servers.watch(adopts || catchesCrashes || taken.size > 0);
@@ -130,11 +133,11 @@ class Owner {
 
   #gateFor(signal: string): SignalGate {
     const gate: SignalGate = new SignalGate(signal, {
-      admits: () => this.#stop?.signal.phase === "passed on" || !this.#take(signal, gate),
+      admits: () => this.#stop?.signal.isWithListeners || this.#onSignal(signal, gate) === "passed",
       unheard: () => {
-        if (this.#stop?.signal.phase === "passed on") return this.#handBack(this.#stop);
-        if (this.#take(signal, gate)) return;
-        // The last server has just closed. The process dies of the signal, as it would without the flag.
+        if (this.#stop?.signal.isWithListeners) return this.#handBack(this.#stop);
+        if (this.#onSignal(signal, gate) === "held") return;
+        // The last server has just closed. The process dies of the signal, as it would without the preload.
         gate.catchUnheard(false);
         process.kill(process.pid, signal);
       },
@@ -142,34 +145,34 @@ class Owner {
     return gate;
   }
 
-  /** Returns whether the signal is held. If not, it does what it would do without us. */
-  #take(signal: string, gate: SignalGate): boolean {
-    const flag = this.#flag;
+  /** A signal that is held begins the stop, or joins it. One that is passed does what it would do without us. */
+  #onSignal(signal: string, gate: SignalGate): "held" | "passed" {
+    const preload = this.#preload;
     if (!this.#stop && !this.#beginsStop(signal, gate)) {
-      if (flag?.hasServer && flag.member.options.signals.some((each) => each === signal)) {
-        flag.hasStoodDown = true;
-        flag.member.health.beginDrain();
+      if (preload?.hasServer && preload.member.options.signals.some((each) => each === signal)) {
+        preload.hasStoodDown = true;
+        preload.member.health.beginDrain();
         queueMicrotask(() => this.#refresh());
       }
-      return false;
+      return "passed";
     }
-    if (this.#stop?.signal.phase === "handed back" && gate.hasListeners) return false;
+    if (this.#stop?.hasReached("handedBack") && gate.hasListeners) return "passed";
     if (signal === "SIGINT" && this.#isRepeatWindowOver) void this.#interrupt();
     if (!this.#cancelRepeatWindow) this.#openRepeatWindow();
     const stop = this.#beginStop({ signal });
     stop.signal.hold(gate);
-    // Under the flag, nothing else in this primary will stop its workers, so they need not wait for its own stop.
-    if (flag?.children.hasWorkers && !gate.hasListeners) void stop.stopWorkers();
-    return true;
+    // Under the preload, nothing else in this primary will stop its workers, so they need not wait for its own stop.
+    if (preload?.children.hasWorkers && !gate.hasListeners) void stop.stopWorkers();
+    return "held";
   }
 
   #beginsStop(signal: string, gate: SignalGate): boolean {
-    const flag = this.#flag;
+    const preload = this.#preload;
     const acting = this.#acting;
     if (!acting.some(({ options }) => options.signals.some((each) => each === signal))) return false;
-    if (!flag || acting[0] !== flag.member) return true;
+    if (!preload || acting[0] !== preload.member) return true;
     // A cluster's primary that has a listener stops its workers itself.
-    return flag.hasServer && !(flag.children.hasWorkers && gate.hasListeners);
+    return preload.hasServer && !(preload.children.hasWorkers && gate.hasListeners);
   }
 
   /** The signal has come again and found no listener, so the stop goes on as if there had been none. */
@@ -212,12 +215,12 @@ class Owner {
       if (this.#exitCodeFor(Number(code)) !== Number(code)) process.exitCode = FAILURE;
     });
     void stop.run().then(() => this.#exitAfter(stop, cause));
-    if (this.#flag) stop.include(this.#flag.member.health);
+    if (this.#preload) stop.include(this.#preload.member.health);
     return stop;
   }
 
   #exitAfter(stop: Stop, { signal = "" }: Cause): void {
-    const usualCode = stop.plan.way.exitsAsIfKilled ? KILLED_BY_SIGNAL + (numberOfSignal(signal) ?? 0) : 0;
+    const usualCode = stop.plan.mode.isPreload ? KILLED_BY_SIGNAL + (numberOfSignal(signal) ?? 0) : 0;
     this.#exit(usualCode);
   }
 

@@ -1,17 +1,17 @@
 // Fits the times of a stop to a service. By default under Kubernetes: a delay of 5 s that callers can stretch to 15 s,
 // the cut-off at 20 s (24 s if nothing runs after it), and the time-out at 25 s.
 import { DELAY, type Environment, GRACE } from "../environment.js";
-import { FLAG, type Options, type WayIn } from "./options.js";
+import { type Mode, type Options, PRELOAD } from "./options.js";
 import {
   CLEAN_UP_SHARE,
   CLOUD_RUN_GRACE_MS,
   DEFAULT_TIMEOUT_MS,
   EXIT_SHARE,
+  IDLE_GRACE_MS,
   LISTENERS_HEAD_START_MS,
   MAX_CLEAN_UP_MS,
   MAX_MARGIN_TO_SIGKILL_MS,
   OUTSIDE_POD_WAIT_MS,
-  PATIENCE_MS,
   POLLED_DELAY_MS,
   USUAL_DELAY_MS,
   WAITING_SHARE,
@@ -19,7 +19,7 @@ import {
 
 /** Each time counts from the start of the stop. */
 export interface Plan {
-  readonly way: WayIn;
+  readonly mode: Mode;
   readonly drainDelayMs: number;
   readonly maxDrainDelayMs: number;
   readonly idleGraceMs: number;
@@ -35,7 +35,7 @@ export interface Plan {
   /** A handler that may be writing is waited for until then, though its caller has gone. */
   readonly awaitsWritersMs: number;
   /** Outside a pod and with no delay set, SIGKILL may be only 10 s away. */
-  readonly isHurried: boolean;
+  readonly mayBeKilledEarly: boolean;
   /** Someone at a terminal is waiting, so no event stream is waited for. */
   readonly isCtrlC: boolean;
   /** Whether we end a process at `timeoutMs` that its listeners have left running. Only code can ask for that. */
@@ -58,9 +58,9 @@ export interface Circumstances {
 }
 
 /** Throws if the times do not fit together. Defaults always give way, so options that work on a laptop work in a pod. */
-export function planOf(options: Options, way: WayIn, circumstances: Circumstances): Plan {
+export function planOf(options: Options, mode: Mode, circumstances: Circumstances): Plan {
   const { graceMs, delayMs, platform } = circumstances.environment;
-  const planWithin = (timeoutMs: number, from: string) => fit(options, way, circumstances, timeoutMs, from);
+  const planWithin = (timeoutMs: number, from: string) => fit(options, mode, circumstances, timeoutMs, from);
   const accept = (plan: Plan) =>
     orRefuse(plan, options.drainDelayMs === undefined && plan.drainDelayMs === delayMs);
   if (options.timeoutMs !== undefined) return accept(planWithin(options.timeoutMs, "options"));
@@ -84,19 +84,19 @@ export function longestOf(plans: readonly Plan[]): Plan {
   const cutOffMs = longest.timeoutMs - Math.max(...plans.map((plan) => plan.timeoutMs - plan.cutOffMs));
   return {
     ...longest,
-    way: most(({ way }) => Number(way.listenersEndProcess)).way,
+    mode: most(({ mode }) => Number(mode.adopts)).mode,
     drainDelayMs,
     delayFrom,
     maxDrainDelayMs,
     idleGraceMs: most((plan) => plan.idleGraceMs).idleGraceMs,
     cutOffMs: cutOffMs > maxDrainDelayMs ? cutOffMs : cutOffAfterDelayMs,
-    isHurried: plans.every(({ isHurried }) => isHurried),
+    mayBeKilledEarly: plans.every(({ mayBeKilledEarly }) => mayBeKilledEarly),
   };
 }
 
 function fit(
   options: Options,
-  way: WayIn,
+  mode: Mode,
   circumstances: Circumstances,
   timeoutMs: number,
   timeoutFrom: string,
@@ -104,7 +104,7 @@ function fit(
   const { isInPod } = circumstances.environment;
   const usual = usualDelay(circumstances, timeoutMs);
   const waitingEndsMs = Math.floor(timeoutMs * WAITING_SHARE);
-  const isDelayShortened = way === FLAG && usual.ms >= timeoutMs;
+  const isDelayShortened = mode === PRELOAD && usual.ms >= timeoutMs;
   const wantedMs = options.drainDelayMs ?? (isDelayShortened ? waitingEndsMs : usual.ms);
   const isForProbes =
     usual.from === "probes" && (options.drainDelayMs ?? options.maxDrainDelayMs) === undefined;
@@ -118,21 +118,19 @@ function fit(
   const drainDelayMs = options.drainDelayMs ?? Math.min(wantedMs, maxDrainDelayMs);
   const keeping = (share: number) =>
     timeoutMs - Math.min((timeoutMs - drainDelayMs) * share, MAX_CLEAN_UP_MS);
-  const cutOffMs = keeping(
-    options.onClose.length > 0 || way.listenersEndProcess ? CLEAN_UP_SHARE : EXIT_SHARE,
-  );
+  const cutOffMs = keeping(options.onClose.length > 0 || mode.adopts ? CLEAN_UP_SHARE : EXIT_SHARE);
   return {
-    way,
+    mode,
     drainDelayMs,
     maxDrainDelayMs,
-    idleGraceMs: options.idleGraceMs ?? (drainDelayMs > 0 && !isForProbes ? PATIENCE_MS : 0),
+    idleGraceMs: options.idleGraceMs ?? (drainDelayMs > 0 && !isForProbes ? IDLE_GRACE_MS : 0),
     waitingEndsMs,
     cleanUpFromMs: keeping(CLEAN_UP_SHARE),
     cutOffMs,
     lastHoldMs: Math.min(cutOffMs, timeoutMs - LISTENERS_HEAD_START_MS),
     timeoutMs,
     awaitsWritersMs: isInPod || timeoutFrom !== "default" ? cutOffMs : OUTSIDE_POD_WAIT_MS,
-    isHurried: (drainDelayMs === 0 || isForProbes) && !isInPod,
+    mayBeKilledEarly: (drainDelayMs === 0 || isForProbes) && !isInPod,
     isCtrlC: circumstances.isCtrlC,
     exitsAtTimeout: options.timeoutMs !== undefined,
     isDelayShortened,
@@ -153,13 +151,13 @@ function usualDelay({ environment, isRegistered, isPolled }: Circumstances, time
 }
 
 function orRefuse(plan: Plan, isDelayFromVariable: boolean): Plan {
-  const { way, drainDelayMs, maxDrainDelayMs, cutOffMs, timeoutMs } = plan;
+  const { mode, drainDelayMs, maxDrainDelayMs, cutOffMs, timeoutMs } = plan;
   const refuse = (problem: string) => {
-    throw new TypeError(`${way.name} options.${problem}`);
+    throw new TypeError(`${mode.name} options.${problem}`);
   };
   if (drainDelayMs >= timeoutMs && isDelayFromVariable) {
     throw new TypeError(
-      `${DELAY} (${drainDelayMs} ms) must be less than the timeoutMs of ${way.name} (${timeoutMs}), which includes it; shorten it, or raise ${GRACE}`,
+      `${DELAY} (${drainDelayMs} ms) must be less than the timeoutMs of ${mode.name} (${timeoutMs}), which includes it; shorten it, or raise ${GRACE}`,
     );
   }
   if (drainDelayMs >= timeoutMs)

@@ -1,12 +1,14 @@
 // What a stop says of itself. A loss that it knows of makes it unclean; what it only suspects is a warning.
+
 import type { AbandonedHandler } from "../connections/server-state.js";
 import type { Unfinished } from "../connections/unfinished.js";
 import { DELAY, GRACE } from "../environment.js";
 import { describeError } from "../log/errors.js";
 import type { Log } from "../log/log.js";
 import { noteCrash, type TerminationLog } from "../log/termination-log.js";
-import { loggablePath, type Visit } from "../serve/callers.js";
+import { loggablePath, type RequestLike } from "../serve/callers.js";
 import type { Plan } from "./plan.js";
+import type { Moments } from "./times.js";
 
 const OLDEST_SHOWN = 5;
 const OTHER_CODE_EXITED = "other code called process.exit, or crashed, during the shutdown";
@@ -51,10 +53,14 @@ export class StopLog {
     this.#log.info({ ...cause, ...times }, "shutdown started");
   }
 
-  finished(): void {
+  finished(moments: Moments): void {
     const clean = this.isClean;
-    const durationMs = Math.round(performance.now() - this.#startedAt);
-    this.#log[clean ? "info" : "warn"]({ clean, durationMs }, "shutdown finished");
+    const msUntil = (at: number) => Math.max(0, Math.round(at - this.#startedAt));
+    const momentsMs = Object.fromEntries(Array.from(moments, ([moment, at]) => [moment, msUntil(at)]));
+    this.#log[clean ? "info" : "warn"](
+      { clean, durationMs: msUntil(performance.now()), momentsMs },
+      "shutdown finished",
+    );
   }
 
   flush(): Promise<void> {
@@ -143,7 +149,7 @@ export class StopLog {
 
   /** No loss, since such a handler may have given up by itself. */
   gaveUpOnHandlers(handlers: readonly AbandonedHandler[]): void {
-    const requests = handlers.flatMap(({ visit }) => visit ?? []);
+    const requests = handlers.flatMap(({ req }) => req ?? []);
     if (requests.length === 0) return;
     this.#log[handlers.some(({ mayBeWriting }) => mayBeWriting) ? "warn" : "info"](
       { handlers: requests.length, oldest: requests.slice(0, OLDEST_SHOWN).map(describeRequest) },
@@ -195,7 +201,7 @@ export class StopLog {
   }
 }
 
-const describeRequest = (visit: Visit) => ({ method: visit.method?.slice(0, 32), path: loggablePath(visit) });
+const describeRequest = (req: RequestLike) => ({ method: req.method?.slice(0, 32), path: loggablePath(req) });
 
 function countOf(unfinished: readonly Unfinished[], ...kinds: Unfinished["kind"][]): number {
   return unfinished.filter(({ kind }) => kinds.includes(kind)).length;
@@ -211,11 +217,11 @@ function workIn(unfinished: readonly Unfinished[]) {
   };
   if (!Object.values(counts).some(Boolean)) return undefined;
   const oldest = unfinished
-    .flatMap(({ kind, visit, since = 0 }) => (kind === "request" && visit ? { visit, since } : []))
+    .flatMap(({ kind, req, since = 0 }) => (kind === "request" && req ? { req, since } : []))
     .sort((a, b) => a.since - b.since)
     .slice(0, OLDEST_SHOWN)
-    .map(({ visit, since }) => ({
-      ...describeRequest(visit),
+    .map(({ req, since }) => ({
+      ...describeRequest(req),
       ageMs: Math.round(performance.now() - since),
     }));
   return { ...counts, oldest };

@@ -1,3 +1,14 @@
+// A stop goes through its moments in one of two orders. times.ts says what each is, and those in brackets may be left out.
+//
+// We end the process, under `gracefulShutdown` or if the service has no listener for the signal:
+//   started > delayEnded > closing > [passedOn] > [cutOff] > onClose > finished > our exit
+//
+// The service's listeners end it, under `adopt` or a preload:
+//   started > delayEnded > closing > [[cutOff] > onClose] > passedOn > finished, once nothing is open > their exit
+//
+// The second has `onClose` only if there are such hooks. Under a preload it has no `closing`, as the listeners close the
+// ports. After `handedBack` or a crash, the first takes over at `closing`.
+
 import type { ProcessServers } from "../connections/process-servers.js";
 import type { ServerDrain } from "../connections/server-drain.js";
 import { Traffic } from "../connections/traffic.js";
@@ -15,28 +26,28 @@ import {
   GOODBYE_MS,
   LAST_MOMENTS_MS,
   LISTENERS_HEAD_START_MS,
+  MAX_WAIT_FOR_LISTENERS_MS,
   MAX_WAIT_FOR_REPLIES_MS,
+  type Moment,
   OUTSIDE_POD_WAIT_MS,
-  PATIENCE_MS,
 } from "./times.js";
 import { sleepWhileBusy, Waiter } from "./waiter.js";
 
-/** One stop, from failing readiness to the last hook. `run` is the timeline. It never exits the process. */
+/** One stop, from failing readiness to the last hook. It never exits the process. */
 export class Stop {
-  readonly signal = new HeldSignal();
+  readonly #moments = new Map<Moment, number>([["started", performance.now()]]);
+  readonly signal = new HeldSignal(this.#moments);
   readonly plan: Plan;
 
   readonly #cause: Cause;
   readonly #members: Member[];
   readonly #servers: ProcessServers;
   readonly #healths = new Set<StoppingHealth>();
-  readonly #startedAt = performance.now();
   readonly #waiter = new Waiter(() => this.#traffic.connectionCount);
   readonly #traffic: Traffic;
   readonly #backlog: Backlog;
   /** The requests whose connections other code has closed, since the listeners got the signal. */
   readonly #cutByListeners: Unfinished[] = [];
-  #phase: "delay" | "emptying" | "cut off" | "over" = "delay";
   #hasCrashed = false;
   #explanation: NodeJS.Timeout | undefined;
   #workersStopped: Promise<void> | undefined;
@@ -46,20 +57,25 @@ export class Stop {
     this.#members = [...members];
     this.#servers = servers;
     this.#cause = cause;
-    const cutHere = (request: Unfinished) =>
-      this.#phase === "emptying" && this.signal.phase !== "held" && this.#cutByListeners.push(request);
+    const closedByOwnCode = (request: Unfinished) =>
+      this.#isEmptying && this.hasReached("passedOn") && this.#cutByListeners.push(request);
     this.#traffic = new Traffic({
+      moments: this.#moments,
       idleGraceMs: this.plan.idleGraceMs,
-      awaitsLatecomers: !this.plan.isHurried,
+      awaitsLatecomers: !this.plan.mayBeKilledEarly,
       awaitsWritersUntil: this.#at(this.plan.awaitsWritersMs),
-      areLeftToOwner: () => this.plan.way.drainsEveryServer || this.signal.hasListeners,
-      observer: { changed: this.#waiter.changed, cutHere },
+      areLeftToOwner: () => this.plan.mode.adopts || this.signal.hasListeners,
+      observer: { changed: this.#waiter.changed, closedByOwnCode },
     });
     this.#backlog = new Backlog(this.#traffic, this.#members, this.#healths, this.#waiter);
   }
 
   get hasLoss(): boolean {
     return this.#members.some(({ log }) => log.hasLoss);
+  }
+
+  hasReached(moment: Moment): boolean {
+    return this.#moments.has(moment);
   }
 
   /** Resolves when the process may be ended, which is never if the service's listeners end it. It never rejects. */
@@ -122,8 +138,7 @@ export class Stop {
   }
 
   handBack(): void {
-    this.signal.phase = "handed back";
-    this.#waiter.changed();
+    this.#reach("handedBack");
   }
 
   /** The process is exiting, and not by our choice. Writes that are made now still reach the kernel. */
@@ -133,10 +148,10 @@ export class Stop {
     for (const { breakOff } of unfinished) breakOff?.();
     this.#giveUpOnHandlers();
     for (const member of this.#members) {
-      const abandonedHooks = member.hooks.abandonedByExit({ mayBeListeners: this.signal.phase !== "held" });
-      member.log.exited({ unfinished, exitCode, wasInDelay: this.#phase === "delay", abandonedHooks });
+      const abandonedHooks = member.hooks.abandonedByExit({ mayBeListeners: this.hasReached("passedOn") });
+      member.log.exited({ unfinished, exitCode, wasInDelay: !this.hasReached("delayEnded"), abandonedHooks });
       if (member.hooks.owesOnClose) member.log.skippedOnClose(exitCode);
-      member.finish();
+      member.finish(this.#moments);
       member.log.flushNow();
     }
   }
@@ -157,7 +172,7 @@ export class Stop {
   }
 
   get #listenersEndProcess(): boolean {
-    return this.plan.way.listenersEndProcess && !this.#hasCrashed && this.signal.phase !== "handed back";
+    return this.plan.mode.adopts && !this.#hasCrashed && !this.hasReached("handedBack");
   }
 
   get #owesOnClose(): boolean {
@@ -166,20 +181,30 @@ export class Stop {
 
   /** Whether nothing is left, and no request can come any more. */
   get #isOver(): boolean {
-    return this.#phase === "cut off" || (!this.#traffic.hasOpenPort && this.#backlog.isEmpty);
+    return this.hasReached("cutOff") || (!this.#traffic.hasOpenPort && this.#backlog.isEmpty);
+  }
+
+  /** Whether the delay is over, and what is open is still being waited for. */
+  get #isEmptying(): boolean {
+    return this.hasReached("delayEnded") && !this.hasReached("cutOff") && !this.hasReached("finished");
   }
 
   get #elapsedMs(): number {
-    return performance.now() - this.#startedAt;
+    return performance.now() - this.#at(0);
+  }
+
+  #reach(moment: Moment): void {
+    if (!this.hasReached(moment)) this.#moments.set(moment, performance.now());
+    this.#waiter.changed();
   }
 
   /** The reading of `performance.now()` at `ms` into the stop. */
   #at(ms: number): number {
-    return this.#startedAt + ms;
+    return (this.#moments.get("started") as number) + ms;
   }
 
   readonly #follow = (drain?: ServerDrain): void => {
-    if (drain && this.plan.way.drainsEveryServer) this.#traffic.add(drain, "adopted");
+    if (drain && this.plan.mode.adopts) this.#traffic.add(drain, "adopted");
     else if (drain && this.#endsProcess) this.#traffic.add(drain, "bystander");
   };
 
@@ -191,7 +216,7 @@ export class Stop {
     // So that no hook runs inside the call that asked for the shutdown.
     queueMicrotask(() => {
       this.#startHooks(member, "onDrain");
-      if (this.#phase !== "delay") this.#startHooks(member, "onStopListening");
+      if (this.hasReached("delayEnded")) this.#startHooks(member, "onStopListening");
     });
   }
 
@@ -202,7 +227,7 @@ export class Stop {
   async #waitOutDelay(): Promise<void> {
     const { drainDelayMs, maxDrainDelayMs, cutOffMs } = this.plan;
     const traffic = this.#traffic;
-    await waitForQuiet(traffic, this.plan, this.#startedAt);
+    await waitForQuiet(traffic, this.plan, this.#at(0));
     if (traffic.hasLostPort && drainDelayMs > 0) this.tell((log) => log.closedInDelay());
     traffic.endDelay();
     const quietMs = performance.now() - traffic.lastCallerAt;
@@ -215,8 +240,8 @@ export class Stop {
   #stopListening(): void {
     const halfOfRestMs = (this.plan.cutOffMs - this.#elapsedMs) / 2;
     const inAtMost = (ms: number) => performance.now() + Math.min(ms, halfOfRestMs);
-    this.#phase = "emptying";
-    if (this.plan.way.listenersClosePorts && this.signal.isAwaited) this.#traffic.leavePortsOpen();
+    this.#reach("delayEnded");
+    if (this.plan.mode.isPreload && this.signal.isAwaited) this.#traffic.followMoments();
     else this.#closePorts();
     void this.#closeLaterPorts(inAtMost(endOfShortWait(this.plan, this.#elapsedMs) - this.#elapsedMs));
 
@@ -232,15 +257,16 @@ export class Stop {
   }
 
   #closePorts(): void {
-    this.#traffic.beginClosing();
+    this.#reach("closing");
+    this.#traffic.followMoments();
     this.#traffic.closePorts(this.#traffic.duePorts({ isOverdue: false }));
   }
 
   /** Runs beside the other steps, for the ports that stay open because another server may need them. */
   async #closeLaterPorts(overdueAt: number): Promise<void> {
     const due = () => this.#traffic.duePorts({ isOverdue: performance.now() >= overdueAt });
-    while (this.#phase !== "over") {
-      await this.#waiter.until(() => this.#phase === "over" || due().length > 0);
+    while (!this.hasReached("finished")) {
+      await this.#waiter.until(() => this.hasReached("finished") || due().length > 0);
       this.#traffic.closePorts(due());
     }
   }
@@ -271,7 +297,7 @@ export class Stop {
       // A listener that has removed itself may have raised the signal again. Node reads that only if the loop turns.
       if (!this.signal.hasListeners) void nextTurn();
     });
-    const isOursAgain = () => this.signal.phase !== "passed on" || !this.#listenersEndProcess;
+    const isOursAgain = () => !this.signal.isWithListeners || !this.#listenersEndProcess;
     if (!(await this.#endStreamsUntil(isOursAgain, this.#at(timeoutMs)))) {
       this.tell((log) => log.outlasted(timeoutMs, exitsAtTimeout));
       if (!exitsAtTimeout) await this.#endStreamsUntil(isOursAgain, Infinity);
@@ -316,7 +342,7 @@ export class Stop {
     if (performance.now() - this.signal.passedOnAt < LISTENERS_HEAD_START_MS) return;
     if (this.#elapsedMs >= this.plan.cutOffMs) return yield* this.#oldStreams("all");
     // A client would come straight back to a port that the listeners keep open.
-    const which = this.signal.phase === "passed on" && this.#listenersEndProcess ? "on closed ports" : "all";
+    const which = this.signal.isWithListeners && this.#listenersEndProcess ? "on closed ports" : "all";
     if (some(this.#oldStreams(which)) && !this.#backlog.hasWork) yield* this.#oldStreams(which);
   }
 
@@ -342,25 +368,31 @@ export class Stop {
       await this.#waiter.until(() => this.#backlog.isEmpty, deadline);
     }
     const unfinished = [...this.#backlog.items("all")];
-    this.#phase = "cut off";
+    this.#reach("cutOff");
     this.tell((log) => log.cutOff(unfinished));
     for (const { breakOff } of unfinished) breakOff?.();
     this.#traffic.cutOff();
   }
 
   async #runOnClose(): Promise<void> {
-    const { cutOffMs, timeoutMs, isHurried, drainDelayMs } = this.plan;
+    const { cutOffMs, timeoutMs, mayBeKilledEarly, drainDelayMs } = this.plan;
     const { heldAt, passedOnAt } = this.signal;
     clearTimeout(this.#explanation);
     this.#closePorts();
     // Background checks would find their pools closed, and fail liveness.
     for (const health of this.#healths) health.stopInBackground();
     // A listener may be closing a worker that needs the pools. Without us it would have had as long as we held the signal.
-    const listenersMs = Math.min(passedOnAt - heldAt, PATIENCE_MS, (this.#at(cutOffMs) - passedOnAt) / 2);
+    const listenersMs = Math.min(
+      passedOnAt - heldAt,
+      MAX_WAIT_FOR_LISTENERS_MS,
+      (this.#at(cutOffMs) - passedOnAt) / 2,
+    );
     // A delay for probes has used up most of Docker's 10 s.
-    const lastMs = isHurried && drainDelayMs > 0 ? OUTSIDE_POD_WAIT_MS + LISTENERS_HEAD_START_MS : Infinity;
+    const lastMs =
+      mayBeKilledEarly && drainDelayMs > 0 ? OUTSIDE_POD_WAIT_MS + LISTENERS_HEAD_START_MS : Infinity;
     if (this.#owesOnClose) await this.#giveListeners(listenersMs, Math.min(cutOffMs, lastMs));
     this.#giveUpOnHandlers();
+    this.#reach("onClose");
     const close = ({ hooks }: Member) =>
       hooks.close(this.#at(timeoutMs), { listenersFollow: this.signal.isAwaited });
     await Promise.all(this.#members.map(close));
@@ -370,18 +402,18 @@ export class Stop {
   async #giveListeners(ms: number, deadlineMs: number): Promise<void> {
     const deadline = Math.min(this.signal.passedOnAt + ms, this.#at(deadlineMs));
     // One that has handed the process back is done. Under `gracefulShutdown` that may be a launcher's repeat.
-    const areDone = this.plan.way.listenersEndProcess && this.signal.phase === "handed back";
+    const areDone = this.plan.mode.adopts && this.hasReached("handedBack");
     if (!areDone && deadline > performance.now()) await sleepWhileBusy(deadline);
   }
 
   /** What the exit would otherwise cut unseen: a cluster's workers, and the requests on servers that we were not given. */
   async #closeRestOfProcess(): Promise<void> {
-    const { way, timeoutMs, exitsAtTimeout } = this.plan;
+    const { mode, timeoutMs, exitsAtTimeout } = this.plan;
     const leftMs = Math.max(0, timeoutMs - this.#elapsedMs);
-    if (way.listenersEndProcess && !exitsAtTimeout) await this.stopWorkers();
+    if (mode.adopts && !exitsAtTimeout) await this.stopWorkers();
     else if (!(await settlesWithin(leftMs, this.stopWorkers()))) this.tell((log) => log.workersOutlasted());
 
-    if (this.#phase === "emptying" && (this.#traffic.hasOpenPort || some(this.#traffic.unfinished("all")))) {
+    if (this.#isEmptying && (this.#traffic.hasOpenPort || some(this.#traffic.unfinished("all")))) {
       const isReplying = ({ kind }: Unfinished) => kind === "request" || kind === "closing";
       this.#traffic.closeEveryPort();
       await this.#backlog.untilDelivered(
@@ -397,12 +429,11 @@ export class Stop {
   }
 
   async #finish(): Promise<void> {
-    this.#phase = "over";
-    this.#waiter.changed();
+    this.#reach("finished");
     const cut = this.#cutByListeners.splice(0);
     this.tell((log) => log.cutByListeners(cut));
     await Promise.all(Array.from(this.#healths, (health) => health.close()));
-    for (const member of this.#members) member.finish();
+    for (const member of this.#members) member.finish(this.#moments);
     await Promise.all(this.#members.map(({ log }) => log.flush()));
     // The process lives on after `shutdown()`, and must be as it was by the time that anyone hears.
     if (!this.#endsProcess) return;

@@ -1,4 +1,24 @@
-// The times of a stop, in the order in which a stop meets them. shutdown/plan.ts fits the first ones to a service.
+// The moments of a stop, and its times in the order in which a stop meets them. plan.ts fits the first times to a service.
+
+/** stop.ts opens with their order. The manual and the line "shutdown finished" use the same names. */
+export type Moment =
+  /** Readiness fails, `onDrain` starts, and each HTTP/1 reply closes its connection. */
+  | "started"
+  /** No router should send any more, and `onStopListening` starts. */
+  | "delayEnded"
+  /** The ports close, and so does each connection once it is idle. */
+  | "closing"
+  /** The service's own listeners get the signal. */
+  | "passedOn"
+  /** The signal has come again, with none of those listeners left. */
+  | "handedBack"
+  /** What is still open is destroyed. */
+  | "cutOff"
+  | "onClose"
+  | "finished";
+
+/** When each moment was first reached, by `performance.now()`. */
+export type Moments = ReadonlyMap<Moment, number>;
 
 /** Kubernetes sends SIGKILL 30 s after the signal. */
 export const DEFAULT_TIMEOUT_MS = 25_000;
@@ -20,8 +40,10 @@ export const LAST_MOMENTS_MS = 1000;
 /** npm, shells and init programs pass a signal on, and the process gets the original too. */
 export const REPEAT_WINDOW_MS = 1000;
 
-/** How long to wait for what may never happen, such as a request on an idle connection. Node keeps one for as long. */
-export const PATIENCE_MS = 5000;
+/** How long an idle connection may still be used once. By default Node keeps one for as long. */
+export const IDLE_GRACE_MS = 5000;
+/** The wait, once the ports have closed, for what may never happen, such as the rest of half a request. */
+export const SHORT_WAIT_MS = 5000;
 /** Even where idle connections get no time, one that has only just opened needs some to send its request. */
 export const FIRST_REQUEST_MS = 1000;
 /** A caller that has had its last reply, and has sent nothing for this long, will not cause a reset if we close. */
@@ -43,6 +65,8 @@ export const MAX_WAIT_FOR_REPLIES_MS = 1900;
 export const CLOSE_REPLY_WAIT_MS = 5000;
 /** The least time that the service's listeners have with the signal, to say goodbye in their own words. */
 export const LISTENERS_HEAD_START_MS = 1000;
+/** The most that `onClose` waits for those listeners, which may be stopping a worker that needs the database. */
+export const MAX_WAIT_FOR_LISTENERS_MS = 5000;
 /** Lets a goodbye that is said at the cut-off leave the process. */
 export const GOODBYE_MS = 250;
 

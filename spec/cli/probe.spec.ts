@@ -141,3 +141,12 @@ test.each([
 ])("%j", async (args, code, output) => {
   expect(await cli(...args)).toEqual([code, expect.stringMatching(output)]);
 });
+
+test("a probe of plain HTTP loads neither TLS nor zlib", async () => {
+  const { port } = await serve((_req, res) => res.end());
+  const report =
+    "data:text/javascript,process.on('exit', () => console.log(process.moduleLoadList.join('|')))";
+  const program = node(["--import", report, "dist/esm/cli.js", "probe", "-t", "20s", `127.0.0.1:${port}`]);
+  expect([await program.exited, program.output]).toEqual([0, expect.stringContaining("NativeModule http|")]);
+  expect(program.output.match(/NativeModule (https|tls|zlib)\b/g)).toBeNull();
+});

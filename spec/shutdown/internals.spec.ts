@@ -1,5 +1,4 @@
 // The drain sleeps while a server serves, and reads private fields of Node when it wakes.
-import { hasSubscribers } from "node:diagnostics_channel";
 import { once } from "node:events";
 import http from "node:http";
 import { createHealth } from "kube-healthz";
@@ -62,10 +61,6 @@ test("while it serves, and again after a pause or failed readiness, nothing of o
   ];
   for (const change of changes) seen.push(await Promise.resolve(change()).then(isAsleep));
   expect(seen).toEqual([true, false, true, false, true]);
-  expect(["request.start", "response.finish"].map((name) => hasSubscribers(`http.server.${name}`))).toEqual([
-    false,
-    false,
-  ]);
 });
 
 test("a request that came before adopt() is waited for, and is told to close", async () => {

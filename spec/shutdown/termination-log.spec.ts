@@ -1,17 +1,8 @@
-import fs, { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createHealth } from "kube-healthz";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import {
-  fail,
-  fakeTime,
-  fromRoot,
-  heapAfterCollection,
-  node,
-  script,
-  statusOf,
-  until,
-} from "../support/index.js";
+import { fail, fromRoot, heapAfterCollection, node, script, statusOf, until } from "../support/index.js";
 import { scratchFolder } from "../support/real-servers.js";
 
 function logFile(text = "") {
@@ -64,18 +55,6 @@ describe("a failing check", () => {
     expect(read()).toMatch(
       /^kube-healthz: liveness .* stopped\nkube-healthz: the shutdown was unclean:\n.*onDrain\[0\].*\n$/,
     );
-  });
-
-  test("that flaps is not written at each probe, and is taken back when it is calm", async () => {
-    const advance = fakeTime();
-    const { path, read } = logFile();
-    const { probe } = withCheck(path);
-    const opens = vi.spyOn(fs, "openSync");
-    for (let count = 0; count < 200; count++)
-      await probe(count % 2 ? "" : `stuck for ${count} s`).then(() => advance(100));
-    expect(opens.mock.calls.length).toBeLessThan(6);
-    await advance(30_000);
-    expect(read()).toBe("");
   });
 
   test("is cut to 4096 bytes between characters, and holds no control character", async () => {

@@ -38,7 +38,7 @@ interface Node {
 }
 
 // A node that has not answered by then may be frozen, so another is asked as well.
-const PATIENCE_MS = 200;
+const ASK_ANOTHER_AFTER_MS = 200;
 // The node serves other commands, but not this one. Any other error, such as that of `maxclients`, fails them too.
 const REFUSAL = /^(NOPERM |ERR .*(unknown (sub)?command|not allowed|not supported|unsupported|disabled))/i;
 
@@ -82,7 +82,7 @@ export function redisClusterCheck(cluster: RedisCluster): Checker {
       const noted = answer.then(() => {
         hasAnswer = true;
       });
-      await settlesWithin(PATIENCE_MS, noted);
+      await settlesWithin(ASK_ANOTHER_AFTER_MS, noted);
     }
     if (asked.length === 0) throw new Error("no node of the cluster is connected and answering");
     const first = Promise.any(asked).catch(({ errors }: AggregateError) => Promise.reject(errors[0]));

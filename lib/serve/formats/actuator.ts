@@ -10,7 +10,7 @@ const ACTUATOR_TYPE = "application/vnd.spring-boot.actuator.v3+json";
 const LINKS = { self: "", health: "/health", info: "/info" };
 
 /** Whether a failing check stands for a choice to take no traffic, and not for a fault. */
-type IsRefusal = (name: string) => boolean;
+type IsOutOfService = (name: string) => boolean;
 
 /** The part of Spring Boot 3's Actuator that Spring Boot Admin reads. */
 export const ACTUATOR_PARTS = ["", "/info", "/health", "/health/readiness", "/health/liveness"] as const;
@@ -19,11 +19,11 @@ export type ActuatorPart = (typeof ACTUATOR_PARTS)[number];
 export function actuatorAnswer(
   { base, part }: { base: string; part: ActuatorPart },
   endpoint: Endpoint,
-  isRefusal: IsRefusal,
+  isOutOfService: IsOutOfService,
 ): Route["answer"] {
   const replyTo = async (probe: Probe) => {
     if (part === "/info") return json(probe, 200, endpoint.settings.info);
-    if (part !== "") return health(endpoint, probe, isRefusal);
+    if (part !== "") return health(endpoint, probe, isOutOfService);
     const link = (path: string) => ({ href: probe.baseUrl() + base + path, templated: false });
     const links = Object.entries(LINKS).map(([name, path]) => [name, link(path)]);
     return json(probe, 200, { _links: Object.fromEntries(links) });
@@ -31,15 +31,15 @@ export function actuatorAnswer(
   return (_url, probe) => void replyTo(probe).then((reply) => probe.reply(reply));
 }
 
-async function health(endpoint: Endpoint, probe: Probe, isRefusal: IsRefusal): Promise<Reply> {
+async function health(endpoint: Endpoint, probe: Probe, isOutOfService: IsOutOfService): Promise<Reply> {
   const report = await endpoint.checks.runAll({ req: probe.req, userAgent: probe.userAgent, isProbe: true });
-  const body = render(report, endpoint.trusts(probe), isRefusal);
+  const body = render(report, endpoint.trusts(probe), isOutOfService);
   return json(probe, body.status === "UP" ? 200 : 503, body);
 }
 
-function render({ checks }: Report, isTrusted: boolean, isRefusal: IsRefusal) {
+function render({ checks }: Report, isTrusted: boolean, isOutOfService: IsOutOfService) {
   const statusOf = ({ name, status }: CheckResult) => {
-    if (status === "fail") return isRefusal(name) ? "OUT_OF_SERVICE" : "DOWN";
+    if (status === "fail") return isOutOfService(name) ? "OUT_OF_SERVICE" : "DOWN";
     return status === "excluded" ? "UNKNOWN" : "UP";
   };
   const component = (check: CheckResult) =>

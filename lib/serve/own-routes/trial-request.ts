@@ -4,7 +4,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { containErrors } from "../../patches/uncaught-errors.js";
 import { guarded } from "../../support/events.js";
-import { MADE_UP } from "../callers.js";
+import { TRIAL_SOCKET } from "../callers.js";
 
 const NO_ANSWER_AFTER_MS = 10_000;
 // For the code that runs after a reply. No longer, since on Node 20 and 22 containing errors slows every promise.
@@ -139,7 +139,7 @@ function stubSocket(real: Socket, onBytes: (bytes: Buffer) => void): Socket {
       ...SOCKET_FIELDS.map((name) => [name, ofReal(name)]),
       ...SOCKET_QUESTIONS.map((name) => [name, ofReal(name)?.bind(real)]),
       ...SOCKET_SETTERS.map((name) => [name, ignore]),
-      [MADE_UP, true],
+      [TRIAL_SOCKET, true],
     ].filter(([, value]) => value !== undefined),
   );
   return Object.assign(stub.on("error", ignore), imitated);

@@ -8,7 +8,7 @@ import { KnownChecks } from "./known-checks.js";
 import { Stalls, TICK_MS } from "./stalls.js";
 
 // The kubelet waits 1 s.
-const LIVENESS_PATIENCE_MS = 700;
+const ANSWER_LIVENESS_ALONE_AFTER_MS = 700;
 
 const mainThread = parentPort as MessagePort;
 const settings = workerData as WorkerSettings;
@@ -57,7 +57,7 @@ setInterval(() => {
     // Short blocks, one after another, are no stall. But a check that needs several turns of the loop would miss
     // the kubelet's deadline, and a busy process would be restarted.
     const isOverdueForBlocks =
-      performance.now() - since >= LIVENESS_PATIENCE_MS &&
+      performance.now() - since >= ANSWER_LIVENESS_ALONE_AFTER_MS &&
       (stalls.isBlocked || stalls.blockCount !== blockCount) &&
       known.isLiveness(urlOf(res)) &&
       known.replyTo(urlOf(res), false).status === 200;
