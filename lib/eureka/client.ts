@@ -49,13 +49,12 @@ const optionsRule = shape({
  * });
  * await eureka.start();
  */
-export class EurekaClient {
+export class EurekaClient extends Events<EurekaClientEvents> {
   readonly #health: HealthCheckHandler;
   readonly #healthCheckMs: number;
   readonly #timeoutMs: number;
   readonly #instanceId: string;
   readonly #log: Log;
-  readonly #events: Events<EurekaClientEvents>;
   readonly #cluster: Cluster;
   readonly #registration: Registration;
   readonly #stopping = new AbortController();
@@ -66,6 +65,8 @@ export class EurekaClient {
 
   constructor(options: EurekaClientOptions) {
     const given = optionsRule(options, "EurekaClient options");
+    const log = new Log(given.logger);
+    super(["override"], log);
     const { health, heartbeatMs } = given;
     const instance = toDocument(
       given.instance,
@@ -76,14 +77,13 @@ export class EurekaClient {
     this.#healthCheckMs = given.healthCheckMs;
     this.#timeoutMs = given.timeoutMs;
     this.#instanceId = instance.instanceId;
-    this.#log = new Log(given.logger);
-    this.#events = new Events(["override"], this.#log);
+    this.#log = log;
     this.#cluster = new Cluster(given.serviceUrls, given);
     this.#registration = new Registration(instance, {
       cluster: this.#cluster,
       heartbeatMs,
-      events: this.#events,
-      log: this.#log,
+      events: this,
+      log,
     });
   }
 
@@ -119,18 +119,6 @@ export class EurekaClient {
   /** The instances of an application, in any status. Rejects if no node answers. */
   async instances(app: string): Promise<RegisteredInstance[]> {
     return this.#cluster.request(listByApp(appRule(app, "instances(): the app")));
-  }
-
-  /** Listens for an operator's override being set, or with `status` undefined, cleared. */
-  on(event: "override", listener: (override: EurekaClientEvents["override"]) => unknown): this {
-    this.#events.on(event, listener);
-    return this;
-  }
-
-  /** Removes a listener. */
-  off(event: "override", listener: (override: EurekaClientEvents["override"]) => unknown): this {
-    this.#events.off(event, listener);
-    return this;
   }
 
   /** A check that passes while the registry has accepted this instance as UP. It does no I/O. */

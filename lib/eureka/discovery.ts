@@ -41,7 +41,7 @@ const optionsRule = shape({
  * await billing.start();
  * await fetch(`${billing.pick().url}/invoices`);
  */
-export class EurekaDiscovery {
+export class EurekaDiscovery extends Events<{ change: DiscoveredInstance[] }> {
   readonly #service: string;
   readonly #request: EurekaRequest<RegisteredInstance[]>;
   readonly #refreshMs: number;
@@ -49,7 +49,6 @@ export class EurekaDiscovery {
   readonly #cluster: Cluster;
   readonly #rotation: Rotation;
   readonly #log: Log;
-  readonly #events: Events<{ change: DiscoveredInstance[] }>;
   #instances: readonly DiscoveredInstance[] = [];
   #whyNone = "the registry has not been read yet; await start()";
   #isFailing = false;
@@ -59,6 +58,8 @@ export class EurekaDiscovery {
 
   constructor(options: EurekaDiscoveryOptions) {
     const given = optionsRule(options, "EurekaDiscovery options");
+    const log = new Log(given.logger);
+    super(["change"], log);
     const { app, vipAddress } = given;
     if ((app === undefined) === (vipAddress === undefined))
       throw new TypeError(
@@ -70,8 +71,7 @@ export class EurekaDiscovery {
     this.#prober = given.prober;
     this.#cluster = new Cluster(given.serviceUrls, given);
     this.#rotation = new Rotation(given.zone, given.prober);
-    this.#log = new Log(given.logger);
-    this.#events = new Events(["change"], this.#log);
+    this.#log = log;
   }
 
   /** Resolves after the first attempt to read the registry, and never rejects. */
@@ -102,18 +102,6 @@ export class EurekaDiscovery {
     const instance = this.#rotation.next();
     if (!instance) throw this.#noInstanceError();
     return instance;
-  }
-
-  /** Listens for the list of `instances()` changing. */
-  on(event: "change", listener: (instances: DiscoveredInstance[]) => unknown): this {
-    this.#events.on(event, listener);
-    return this;
-  }
-
-  /** Removes a listener. */
-  off(event: "change", listener: (instances: DiscoveredInstance[]) => unknown): this {
-    this.#events.off(event, listener);
-    return this;
   }
 
   /** A check that passes while `pick()` would succeed. It does no I/O, and takes no turn. */
@@ -170,7 +158,7 @@ export class EurekaDiscovery {
     if (isDeepStrictEqual(instances, this.#instances)) return;
     this.#instances = instances;
     this.#rotation.set(instances);
-    this.#events.emit("change", this.instances());
+    this.emit("change", this.instances());
   }
 }
 

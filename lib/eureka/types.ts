@@ -59,6 +59,7 @@ export interface EurekaClientOptions extends ClusterOptions {
 }
 
 export interface EurekaClientEvents {
+  /** An operator's override was set, or with `status` undefined, cleared. */
   override: { readonly status: InstanceStatus | undefined };
 }
 

@@ -18,8 +18,7 @@ const checkerRule = shape({ minHealthy: optional(integer(1), 1) });
  * prober.start();
  * health.readiness.add("billing", prober.checker());
  */
-export class HttpProber {
-  readonly #events: Events<{ change: TargetChange }>;
+export class HttpProber extends Events<{ change: TargetChange }> {
   readonly #host: WatchHost;
   #watches = new Map<string, Watch>();
   #enabled = true;
@@ -28,12 +27,12 @@ export class HttpProber {
   constructor(options: HttpProberOptions) {
     const settings = optionsRule(options, "HttpProber options");
     const log = new Log(settings.logger);
+    super(["change"], log);
     const changed = (change: TargetChange) => {
       const { host, port, healthy, reason, previous } = change;
       log.change("upstream", { host, port }, healthy ? undefined : reason, previous === undefined);
-      this.#events.emit("change", change);
+      this.emit("change", change);
     };
-    this.#events = new Events(["change"], log);
     this.#host = { settings, pacer: new Pacer(), isEnabled: () => this.#enabled, changed };
     this.#watch(settings.targets);
   }
@@ -67,18 +66,6 @@ export class HttpProber {
   /** In the order of the targets. */
   states(): TargetState[] {
     return Array.from(this.#watches.values(), (watch) => watch.state);
-  }
-
-  /** Listens for a target's state being first set, or flipping. */
-  on(event: "change", listener: (change: TargetChange) => unknown): this {
-    this.#events.on(event, listener);
-    return this;
-  }
-
-  /** Removes a listener. */
-  off(event: "change", listener: (change: TargetChange) => unknown): this {
-    this.#events.off(event, listener);
-    return this;
   }
 
   /** A check that passes while enough targets are healthy. It does no I/O. */

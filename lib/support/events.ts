@@ -15,27 +15,34 @@ export class Events<Payloads> {
   readonly #nameRule: Rule<unknown>;
   readonly #log: ErrorLog;
 
+  /** @internal */
   constructor(names: readonly (keyof Payloads)[], log: ErrorLog) {
     this.#nameRule = oneOf(names);
     this.#log = log;
   }
 
-  on<Name extends keyof Payloads>(name: Name, listener: Listener<Payloads[Name]>): void {
+  /** Adds a listener. One that throws or rejects is logged, and affects nothing else. */
+  on<Name extends keyof Payloads>(name: Name, listener: Listener<Payloads[Name]>): this {
     this.#nameRule(name, "on(): the event");
     callable()(listener, "on(): the listener");
     const listeners = this.#listeners[name] ?? [];
     if (!listeners.includes(listener)) this.#listeners[name] = [...listeners, listener];
+    return this;
   }
 
-  off<Name extends keyof Payloads>(name: Name, listener: Listener<Payloads[Name]>): void {
+  /** Removes a listener. */
+  off<Name extends keyof Payloads>(name: Name, listener: Listener<Payloads[Name]>): this {
     this.#nameRule(name, "off(): the event");
     this.#listeners[name] = (this.#listeners[name] ?? []).filter((each) => each !== listener);
+    return this;
   }
 
+  /** @internal */
   hasListener(name: keyof Payloads): boolean {
     return (this.#listeners[name]?.length ?? 0) > 0;
   }
 
+  /** @internal */
   emit<Name extends keyof Payloads>(name: Name, payload: Payloads[Name]): void {
     const listeners = this.#listeners[name];
     if (!listeners) return;

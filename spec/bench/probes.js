@@ -85,7 +85,7 @@ export async function run(scenarios = SCENARIOS) {
   for (const { target, libraries, isCold, ...scenario } of scenarios) {
     const configs = libraries.map((library) => ({ ...scenario, library }));
     const samples = await (isCold ? coldRounds(configs) : pairedRounds(configs, cpuPerProbe));
-    const { stack, count, kind = "plain", path = "/readyz" } = scenario;
+    const { stack, count, kind, path = "/readyz" } = scenario;
     console.log(
       `\n${isCold ? "Cold" : "Warm"}: ${path} on ${stack}, ${count} checks (${kind}); target ${target ?? "none"}`,
     );

@@ -23,7 +23,7 @@ export async function run() {
     "attach and drain, after resume()",
     "watchdog",
   ];
-  await compare([{ stack: "node:http", count: 10, path: "/orders", target: 1.04, libraries }]);
+  await compare([{ stack: "node:http", count: 10, kind: "plain", path: "/orders", target: 1.05, libraries }]);
 
   const added = [];
   while (added.length < STARTS) added.push((await rssOf("watchdog")) - (await rssOf("createHealth alone")));

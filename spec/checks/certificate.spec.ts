@@ -17,7 +17,7 @@ test.each([
 ])("with %d days of a long life left, and %j, it is a %s", async (days, options, status) => {
   vi.spyOn(Date, "now").mockReturnValue(expiry - days * DAY_MS);
   const details = { expiresAt: new Date(expiry).toISOString() };
-  for (const pem of [tls.cert, `${tls.key}${tls.cert}`, async () => Buffer.from(tls.cert)])
+  for (const pem of [tls.cert, [tls.key, tls.cert].join(""), async () => Buffer.from(tls.cert)])
     expect(await resultOf(certificateCheck(pem, options))).toMatchObject({ status, details });
 });
 

@@ -112,7 +112,7 @@ describe.concurrent("the report", () => {
   test("does not prescribe the flag to a command that has it", async () => {
     const command = [process.execPath, "--import", "kube-healthz/register", SERVICE, "noHandler"];
     const { findings } = await rehearse(command, QUICK, { env: { KUBE_HEALTHZ: "off" }, cwd: fromRoot("") });
-    expect(findings).toMatchObject([{ cure: expect.stringMatching(/^The flag did not act/) }]);
+    expect(findings).toMatchObject([{ cure: expect.stringMatching(/^The preload did not act/) }]);
   });
 
   test("says so if URL had to serve as the probe", async () => {

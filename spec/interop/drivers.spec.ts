@@ -142,14 +142,14 @@ describe.concurrent("SQL", () => {
     },
     {
       name: "Drizzle",
-      prepare: () => {},
+      prepare: async () => {},
       imports: "",
       queries:
         'db.execute("select pg_sleep(0.5)").then(() => db.execute("select 1 as one")).then(({ rows }) => rows)',
     },
     {
       name: "Kysely",
-      prepare: () => {},
+      prepare: async () => {},
       imports: 'import { sql } from "kysely";',
       queries:
         "sql`select pg_sleep(0.5)`.execute(db).then(() => sql`select 1 as one`.execute(db)).then(({ rows }) => rows)",

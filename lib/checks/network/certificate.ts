@@ -22,7 +22,7 @@ export function certificateCheck(
   const { warnWithinMs } = optionsRule(options, "certificateCheck options");
   const fixed = typeof pem === "function" ? undefined : lifeOf(pem);
   return async () => {
-    const { from, to } = fixed ?? lifeOf(await (pem as () => Pem)());
+    const { from, to } = fixed ?? lifeOf(await (pem as () => Promise<Pem>)());
     const expiresAt = new Date(to).toISOString();
     const leftMs = to - Date.now();
     const passed = { [VERDICT]: true, status: "pass", details: { expiresAt } };

@@ -16,8 +16,8 @@ const REACTION_MS = 500;
 const SIGTERM_EXIT_CODE = 143;
 const EXEC = 'Start the server directly, or with "exec" in a script, so that it is the top process.';
 
-const FLAG_DID_NOT_ACT =
-  "The flag did not act. See that KUBE_HEALTHZ is not off, and that the server is one of node:http, node:https or node:http2, in the main thread of the top process.";
+const PRELOAD_DID_NOT_ACT =
+  "The preload did not act. See that KUBE_HEALTHZ is not off, and that the server is one of node:http, node:https or node:http2, in the main thread of the top process.";
 
 export const duration = (ms: number) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
 const some = (count: number, noun: string) => `${count} ${noun}${count === 1 ? "" : "s"}`;
@@ -41,8 +41,8 @@ export function findingsOf(seen: Observed, settings: Settings): Finding[] {
     return [
       {
         message: `It died at the signal, ${duration(tookMs)} after it, with ${some(broken, "request")} in flight.`,
-        cure: settings.hasFlag
-          ? FLAG_DID_NOT_ACT
+        cure: settings.hasPreload
+          ? PRELOAD_DID_NOT_ACT
           : "On SIGTERM, go on serving while traffic moves away, and finish the open requests before exiting. For Node: --import kube-healthz/register.",
       },
     ];

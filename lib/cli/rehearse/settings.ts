@@ -53,7 +53,7 @@ export function readSettings(args: string[]) {
     isReadyUrlGiven: values.ready !== undefined,
     program,
     programArgs,
-    hasFlag: [...programArgs, process.env.NODE_OPTIONS].some((text) =>
+    hasPreload: [...programArgs, process.env.NODE_OPTIONS].some((text) =>
       /kube-healthz\/\S*(register|drain|guard)/.test(text ?? ""),
     ),
     lagMs: inSeconds("lag"),
