@@ -20,13 +20,17 @@ const GIVENS = `
   declare const queue: { take(options: { signal: AbortSignal }): Promise<object | undefined> };
   declare function runJob(job: object): Promise<void>;
   declare function doWork(): Promise<string>;
+  declare function migrate(): Promise<void>;
   declare class AppModule {}`;
 
 test("every TypeScript snippet type-checks against the built package", { timeout: 120_000 }, async () => {
   const folder = snippetFolder();
-  const snippets = pages.flatMap((page) =>
-    codeBlocks(page, "ts").map(({ code }, index) => [`${page.replace(/\W/g, "-")}-${index}.mts`, code]),
-  );
+  const snippets = pages.flatMap((page) => {
+    const blocks = codeBlocks(page, "ts").map(({ code }) => code);
+    // The README's are one program.
+    const programs = page === "README.md" ? [blocks.join("")] : blocks;
+    return programs.map((code, index) => [`${page.replace(/\W/g, "-")}-${index}.mts`, code]);
+  });
   const compilerOptions = {
     strict: true,
     noEmit: true,
@@ -61,7 +65,7 @@ function leadsSomewhere(page, path, anchor) {
   return headings.map(slug).includes(anchor);
 }
 
-test.each([...pages, "CHANGELOG.md", "CONTRIBUTING.md"])("the links of %s lead somewhere", (page) => {
+test.each([...pages, "CHANGELOG.md"])("the links of %s lead somewhere", (page) => {
   const links = Array.from(readPage(page).matchAll(/\]\((?!https:)([^)#]*)#?([^)]*)\)/g));
   const broken = links.filter(([, path, anchor]) => !leadsSomewhere(page, path, anchor));
   expect(broken.map(([link]) => link)).toEqual([]);

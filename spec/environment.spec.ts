@@ -3,7 +3,7 @@ import { EurekaClient } from "kube-healthz/eureka";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { fakeEureka } from "./support/fake-eureka.js";
 import { fakeTime, recordLogs, sleep, statusOf } from "./support/index.js";
-import { FLAG, IN_A_POD } from "./support/preload.js";
+import { IN_A_POD, PRELOAD } from "./support/preload.js";
 import { useServices } from "./support/services.js";
 import { install } from "./support/shutdown.js";
 
@@ -139,8 +139,8 @@ test("an unknown name is warned of once, unless Kubernetes makes it for a Servic
   expect(lines).toMatchObject([{ level: "warn", variable: "KUBE_HEALTHZ_GRAZE" }]);
 });
 
-describe.concurrent("under the flag", () => {
-  const start = useServices({ flags: FLAG });
+describe.concurrent("under the preload", () => {
+  const start = useServices({ flags: PRELOAD });
 
   test("a path can be given, and a delay that does not fit is shortened", async () => {
     const env = {

@@ -71,7 +71,7 @@ test("kube-healthz/drain exports nothing", async () => {
   expect([await program.exited, program.output]).toEqual([0, "0\n"]);
 });
 
-test("the flag's handlers are of the main entry point's class", async () => {
+test("the preload's handlers are of the main entry point's class", async () => {
   const program = node([
     "-p",
     'require("kube-healthz/register").health.readiness instanceof require("kube-healthz").Handler',

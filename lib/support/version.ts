@@ -1,2 +1,2 @@
 /** As in package.json, which a test confirms. */
-export const VERSION = "3.0.0";
+export const VERSION = "3.1.0";

@@ -230,8 +230,8 @@ describe.concurrent("on a real cluster", () => {
   );
 
   row(
-    "Nest, as process 1 with only the flag, loses nothing in a rollout",
-    { service: "nest", lines: containerLines("flag", "Add the flag") },
+    "Nest, as process 1 with only the preload, loses nothing in a rollout",
+    { service: "nest", lines: containerLines("preload", "Add the preload") },
     async (orders) => {
       const [{ name }] = await orders.pods();
       const [tally, log] = await Promise.all([

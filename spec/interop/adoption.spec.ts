@@ -7,10 +7,9 @@ import { WebSocket } from "ws";
 import { programFile } from "../support/docs.js";
 import { healthClient } from "../support/grpc.js";
 import { freePort, fromRoot, serve, sleep, until } from "../support/index.js";
-import { expectStopToLoseNothing, FLAG, IN_A_POD, untilReady } from "../support/preload.js";
+import { expectStopToLoseNothing, IN_A_POD, PRELOAD, untilReady } from "../support/preload.js";
 import { launch } from "../support/processes.js";
 import { grpcClient } from "../support/protocol-clients.js";
-import { rehearse } from "../support/rehearse.js";
 import { relay, repeatCalls } from "../support/rollout.js";
 
 const GIVENS = `import express from "express";
@@ -26,7 +25,7 @@ const NEST = `import { Module } from "@nestjs/common";
   Module({})(App);
   await (await NestFactory.create(App, { logger: false })).use(work).enableShutdownHooks().listen(port, host);`;
 
-async function start(code, { command = [process.execPath, ...FLAG, "server.js"], env = IN_A_POD } = {}) {
+async function start(code, { command = [process.execPath, ...PRELOAD, "server.js"], env = IN_A_POD } = {}) {
   const [port, cwd] = [await freePort(), dirname(programFile(GIVENS + code))];
   const program = launch(command[0], command.slice(1), { cwd, env: { ...env, PORT: `${port}` } });
   onTestFinished(() => program.stop());
@@ -39,8 +38,6 @@ const CLEANED_UP = ["cleaned up"];
 test.each([
   ["Express, with a handler that ends its pool and exits at once", EXITS_AT_ONCE, CLEANED_UP],
   ["Express, with no handler", EXPRESS, null, 143],
-  ["Express, with signal-exit", `${EXPRESS} (await import("signal-exit")).onExit(cleanUp);`, CLEANED_UP, 143],
-  ["Nest", NEST, CLEANED_UP, 143],
   [
     "Nest, beside a slower listener",
     `${NEST} let timer; process.on("SIGTERM", () => (timer ??= setTimeout(console.log, 1000, "slow listener")));`,
@@ -56,13 +53,6 @@ test.each([
     CLEANED_UP,
     143,
   ],
-  [
-    "Fastify",
-    `const app = (await import("fastify")).default().get("/work", (req, reply) => void work(req, reply.hijack().raw));
-    await app.addHook("onClose", async () => cleanUp()).listen({ port, host });
-    process.on("SIGTERM", () => app.close());`,
-    CLEANED_UP,
-  ],
 ])("%s loses nothing", async (_name, code, steps, exitCode = 0) => {
   const program = await start(code);
   expect([await expectStopToLoseNothing(program, program.port), program.steps()]).toEqual([exitCode, steps]);
@@ -71,7 +61,7 @@ test.each([
 test("Nest ends as process 1, where the signal that it raises again is ignored", async () => {
   const unshare = ["unshare", "--user", "--map-root-user", "--pid", "--kill-child"];
   const program = await start(`${NEST} console.log("pid", process.pid + "."); setInterval(() => {}, 1000);`, {
-    command: [...unshare, process.execPath, ...FLAG, "server.js"],
+    command: [...unshare, process.execPath, ...PRELOAD, "server.js"],
   });
   await program.printed("pid 1\\.");
   const pid = Number(execFileSync("ps", ["-o", "pid=", "--ppid", `${program.child.pid}`]));
@@ -103,7 +93,7 @@ test("a handler that ends its own WebSockets still finds them open", async () =>
 });
 
 test.each([
-  ["only the flag", ""],
+  ["only the preload", ""],
   ["the server given to adopt", "health.adopt({ servers: server });"],
 ])("a grpc-js server loses nothing, with %s", async (_name, adopt) => {
   const code = `import { Server } from "@grpc/grpc-js";
@@ -168,15 +158,4 @@ test("under npm start, NODE_OPTIONS drains the server, and leaves npm and a buil
   onTestFinished(() => npm.stop("SIGTERM"));
   expect(await expectStopToLoseNothing(npm, port)).toBe(0);
   expect(npm.output.match(/^listeners \d|cleaned up/gm)).toEqual(["listeners 0", ...CLEANED_UP]);
-});
-
-test.each([
-  ["Nest", NEST],
-  ["Express", EXITS_AT_ONCE],
-])("a rehearsal fails %s, and passes it with the flag", async (_name, code) => {
-  const [file, options] = [programFile(GIVENS + code), { cwd: fromRoot("") }];
-  const runs = [[], FLAG].map((flag) =>
-    rehearse([process.execPath, ...flag, file], ["--grace", "15s"], options),
-  );
-  expect(await Promise.all(runs)).toMatchObject([{ ok: false }, { ok: true, findings: [] }]);
 });

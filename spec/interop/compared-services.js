@@ -1,4 +1,4 @@
-// Services that work without the flag. support/comparison.js says what each field means.
+// Services that work without the preload. support/comparison.js says what each field means.
 
 export const PACKAGES = [
   "@apollo/server@5",
@@ -64,7 +64,7 @@ export const SERVICES = [
     probes: { "/healthz": "pass", "/healthz/readiness": "pass" },
   },
   {
-    name: "the three lines, under NODE_OPTIONS",
+    name: "gracefulShutdown, under NODE_OPTIONS",
     code: `import { createHealth } from "kube-healthz";
       const health = createHealth({ readiness: { db: () => false } });
       health.gracefulShutdown(health.attach(listen()), { onClose: () => say("pool ended") });`,

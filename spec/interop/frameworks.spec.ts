@@ -2,10 +2,10 @@ import { cpSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { NO_TELEMETRY, useApps } from "../support/apps.js";
-import { expectFlagToDoNoHarm } from "../support/comparison.js";
+import { expectPreloadsToDoNoHarm } from "../support/comparison.js";
 import { recipe } from "../support/docs.js";
 import { freePort, get, serve, until } from "../support/index.js";
-import { expectStopToLoseNothing, FLAG, IN_A_POD, untilReady } from "../support/preload.js";
+import { expectStopToLoseNothing, IN_A_POD, PRELOAD, untilReady } from "../support/preload.js";
 import { launch } from "../support/processes.js";
 import { scratchFolder } from "../support/real-servers.js";
 import { rehearse } from "../support/rehearse.js";
@@ -28,11 +28,11 @@ beforeAll(() => {
   apps.run("next", {}, "next", "build");
   apps.run("slug", {}, "next", "build");
   cpSync(apps.path("checks"), checksRoute, { recursive: true });
-  writeFileSync(apps.path("next/instrumentation.js"), recipe("docs/flag.md", "Next.js"));
+  writeFileSync(apps.path("next/instrumentation.js"), recipe("docs/preload.md", "Next.js"));
   apps.run("next", { OUTPUT: "standalone" }, "next", "build");
   copyAlone("next", "next/.standalone/standalone");
 
-  const plugin = recipe("docs/flag.md", "Nitro and Nuxt");
+  const plugin = recipe("docs/preload.md", "Nitro and Nuxt");
   for (const [app, command, file, code] of [
     ["sveltekit", "vite", "src/hooks.server.js", plugin.replace("export default", "export const init =")],
     ["nitro", "nitro", "plugins/health.js", plugin],
@@ -72,8 +72,8 @@ async function expectWholeShutdown(program, { name, exitCode = 0 }) {
   expect(program.output.match(/cleaned up/g)).toEqual(["cleaned up"]);
 }
 
-test.each(UNCHANGED)("$name, with only the flag, loses nothing and cleans up once", async (app) => {
-  await expectWholeShutdown(await start([...FLAG, ...app.args], app.cwd), app);
+test.each(UNCHANGED)("$name, with only the preload, loses nothing and cleans up once", async (app) => {
+  await expectWholeShutdown(await start([...PRELOAD, ...app.args], app.cwd), app);
 });
 
 test.each(IMPORTING)("$name, copied alone, has its check, loses nothing and cleans up once", async (app) => {
@@ -115,7 +115,7 @@ describe.concurrent("the preloads do no harm", () => {
     const file = apps.path(`${service.name.replace(/\W+/g, "-")}.${isTypeScript ? "ts" : "js"}`);
     if (code) writeFileSync(file, GIVENS + code);
     const launcher = isTypeScript && { command: apps.path("node_modules/.bin/tsx") };
-    await expectFlagToDoNoHarm(
+    await expectPreloadsToDoNoHarm(
       { args: [file], cwd: apps.path(), ...launcher, ...service, env: { ...ENV, ...service.env } },
       context,
     );
@@ -123,15 +123,19 @@ describe.concurrent("the preloads do no harm", () => {
 });
 
 describe.concurrent("a rehearsal", () => {
-  test.for(UNCHANGED)("fails $name, and passes it with the flag", async ({ name, cwd, args }) => {
+  test.for(UNCHANGED)("fails $name, and passes it with the preload", async ({ name, cwd, args }) => {
     const options = { cwd, env: ENV };
     const without = await rehearse([process.execPath, ...args], ["--grace", "10s"], options);
-    const flagged = await rehearse([process.execPath, ...FLAG, ...args], [], options);
+    const preloaded = await rehearse([process.execPath, ...PRELOAD, ...args], [], options);
     console.log(
       name,
-      JSON.stringify([without, flagged].map(({ lost, requests, stopMs }) => ({ lost, requests, stopMs }))),
+      JSON.stringify([without, preloaded].map(({ lost, requests, stopMs }) => ({ lost, requests, stopMs }))),
     );
-    expect([without.ok, without.lost > 0, flagged]).toMatchObject([false, true, { ok: true, findings: [] }]);
+    expect([without.ok, without.lost > 0, preloaded]).toMatchObject([
+      false,
+      true,
+      { ok: true, findings: [] },
+    ]);
   });
 
   test("finds what a Go server's Shutdown puts at risk", async () => {

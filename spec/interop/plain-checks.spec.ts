@@ -1,31 +1,12 @@
 import { expect, onTestFinished, test } from "vitest";
 import { freePort, get, script, sleep, statusOf, until } from "../support/index.js";
-import { initPostgres, scratchFolder, signalFamily, startRedis } from "../support/real-servers.js";
+import { initPostgres, scratchFolder, signalFamily } from "../support/real-servers.js";
 
-// Plain functions, which ignore `signal`. Only the pause of stuck calls protects the pool from them.
-const recipes = {
-  PostgreSQL: `import pg from "pg";
-    const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL, max: 10, connectionTimeoutMillis: 5000 });
-    pool.on("error", () => {});
-    health.readiness.add("postgres", () => pool.query("select 1"));
-    health.gracefulShutdown(server, { onClose: [() => pool.end()] });`,
-  Redis: `import { Redis } from "ioredis";
-    const redis = new Redis(process.env.REDIS_URL).on("error", () => {});
-    health.readiness.add("redis", () => redis.ping());
-    health.gracefulShutdown(server, { onClose: [() => redis.quit()] });`,
-};
-
-function postgresStarter() {
+// A plain function, which ignores `signal`. Only the pause of stuck calls protects the pool from it.
+test("a plain check of PostgreSQL rides out a stop and a freeze", async () => {
   const folder = scratchFolder();
   onTestFinished(folder.remove);
-  return initPostgres(folder.path);
-}
-
-test.each([
-  { name: "PostgreSQL", starter: postgresStarter, held: "pool.totalCount" },
-  { name: "Redis", starter: () => startRedis, held: "redis.commandQueue.length" },
-])("a plain check of $name rides out a stop and a freeze", async ({ name, starter, held }) => {
-  const [start, dbPort] = [starter(), await freePort()];
+  const [start, dbPort] = [initPostgres(folder.path), await freePort()];
   let database = await start(dbPort);
   onTestFinished(async () => {
     signalFamily(database, "SIGCONT");
@@ -34,14 +15,12 @@ test.each([
 
   const service = script(`import { createServer } from "node:http";
     import { createHealth } from "kube-healthz";
-    import pino from "pino";
-    process.env.DATABASE_URL = "postgres://app:hunter2@127.0.0.1:${dbPort}/postgres";
-    process.env.REDIS_URL = "redis://127.0.0.1:${dbPort}";
-    const logger = pino();
-    const health = createHealth({ logger });
-    const probes = health.middleware();
-    const server = createServer((req, res) => probes(req, res, () => res.end(String(${held}))));
-    ${recipes[name]}
+    import pg from "pg";
+    const connectionString = "postgres://app:hunter2@127.0.0.1:${dbPort}/postgres";
+    const pool = new pg.Pool({ connectionString, max: 10, connectionTimeoutMillis: 5000 }).on("error", () => {});
+    const health = createHealth({ readiness: { postgres: () => pool.query("select 1") } });
+    const server = health.attach(createServer((_req, res) => res.end(String(pool.totalCount))));
+    health.gracefulShutdown(server, { onClose: [() => pool.end()] });
     server.listen(0, "127.0.0.1", () => console.log("port", server.address().port + "."));`);
   const port = Number((await service.printed(/port (\d+)\./))[1]);
 
@@ -63,7 +42,7 @@ test.each([
     mostHeld = Math.max(mostHeld, Number((await get(port, "/held")).body));
     await sleep(70);
   }
-  console.log(`${name}: 100 probes of a frozen server held at most ${mostHeld} (${held})`);
+  console.log(`100 probes of a frozen server held at most ${mostHeld} connections`);
   expect([2, 3]).toContain(mostHeld);
   signalFamily(database, "SIGCONT");
   await recovers();

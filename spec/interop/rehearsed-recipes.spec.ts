@@ -15,19 +15,21 @@ const ADDRESS = 'const [port, host] = [Number(process.env.PORT), "127.0.0.1"];';
 const HEALTH = `import { createHealth } from "kube-healthz";
   import pino from "pino";
   const [health, logger] = [createHealth(), pino({ enabled: false })];`;
-const README = `import express from "express";
-  import pg from "pg";
+const WITH_A_POOL = `import pg from "pg";
   const pool = new pg.Pool({ connectionString: "postgres://app@127.0.0.1:${dbPort}/postgres" });
-  const app = express().get("/", async (_req, res) => res.json((await pool.query("select 1")).rows));
-  ${recipe("README.md", "Three lines for probes and a drain").replace("3000", "port, host")}`;
+  ${recipe("docs/shutdown.md", "Shut down without losing a request").replace("3000", "port, host")}`;
 const ANY_SERVER = HEALTH + recipe("docs/servers.md", "Any Node server");
+// The first by the last two rows, and the second under load by spec/shutdown/recipes.spec.ts.
+const RUN_ELSEWHERE = ["Any Node server", "Apollo Server"];
 
 test.concurrent.for([
-  { heading: "the README", code: README },
-  ...codeBlocks("docs/servers.md", "ts").map(({ heading, code }) => ({
-    heading,
-    code: HEALTH + givensFor(heading) + code,
-  })),
+  { heading: "a service with a pool", code: WITH_A_POOL },
+  ...codeBlocks("docs/servers.md", "ts")
+    .filter(({ heading }) => !RUN_ELSEWHERE.includes(heading))
+    .map(({ heading, code }) => ({
+      heading,
+      code: HEALTH + givensFor(heading) + code,
+    })),
   { heading: "a preStop sleep", code: ANY_SERVER, flags: ["--pre-stop", "3s"] },
   {
     heading: "a grace period of 5 s",

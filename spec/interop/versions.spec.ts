@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { REPOSITORY, runIn } from "../support/consumer.js";
 import { fromRoot } from "../support/index.js";
-import { expectStopToLoseNothing, FLAG, IN_A_POD } from "../support/preload.js";
+import { expectStopToLoseNothing, IN_A_POD, PRELOAD } from "../support/preload.js";
 import { launch } from "../support/processes.js";
 import { CACHE, scratchFolder } from "../support/real-servers.js";
 import { useServices } from "../support/services.js";
@@ -33,7 +33,7 @@ test.each([
   ["this version", "esm/register.js", "2.0.0"],
   ["this version", "esm/drain.js", "2.0.0"],
   ["this version", "fleet/guard.cjs", "2.0.0"],
-])("%s's %s stands down for the three lines of %s", async (preloaded, file, own) => {
+])("%s's %s stands down for gracefulShutdown of %s", async (preloaded, file, own) => {
   const service = await start(threeLines(own), { flags: ["--import", join(ROOTS[preloaded], "dist", file)] });
   expect([await expectStopToLoseNothing(service, service.port), service.said()]).toEqual([0, ["closed"]]);
   expect(service.output.match(/shutdown finished/g)).toHaveLength(1);
@@ -42,7 +42,7 @@ test.each([
 test.each([
   ["2.0.0", "this version"],
   ["this version", "2.0.0"],
-])("the three lines of %s and then of %s get an error", async (first, second) => {
+])("gracefulShutdown of %s and then of %s get an error", async (first, second) => {
   const service = await start(threeLines(first) + threeLines(second), {
     ready: "two versions of kube-healthz",
   });
@@ -51,7 +51,7 @@ test.each([
 
 test("a preload goes on draining beside another version that installs no shutdown", async () => {
   const code = `(await import("${join(ROOTS["2.0.0"], "dist/esm/index.js")}")).createHealth(); listen();`;
-  const service = await start(code, { flags: FLAG });
+  const service = await start(code, { flags: PRELOAD });
   expect(await expectStopToLoseNothing(service, service.port)).toBe(143);
 });
 

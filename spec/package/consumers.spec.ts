@@ -89,7 +89,7 @@ test("the package is under 1,300 KiB, and the README's links lead to files in it
   expect(unpackedSize / 1024).toBeLessThan(1300);
 });
 
-test.each(["esm", "cjs"])("a bundle in %s holds the flag, and runs with no node_modules", (format) => {
+test.each(["esm", "cjs"])("a bundle in %s holds the preload, and runs with no node_modules", (format) => {
   const source = `import { health } from "kube-healthz/register";
     const server = process.getBuiltinModule("http").createServer().listen(0, "127.0.0.1", async () => {
       console.log(await (await fetch("http://127.0.0.1:" + server.address().port + "/readyz")).text(), health.paused);

@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
 import { fromRoot, get, statusOf, until } from "../support/index.js";
-import { FLAG } from "../support/preload.js";
+import { PRELOAD } from "../support/preload.js";
 import { useServices } from "../support/services.js";
 
-const start = useServices({ flags: FLAG });
+const start = useServices({ flags: PRELOAD });
 
 describe.concurrent("a child process", () => {
   const FORKS = `import { fork } from "node:child_process";
@@ -20,7 +20,7 @@ describe.concurrent("a child process", () => {
   const OTHERS = '--title="a title" --stack-trace-limit=7';
 
   test.each([
-    [["--title=a title", ...FLAG, "--stack-trace-limit=7"], ""],
+    [["--title=a title", ...PRELOAD, "--stack-trace-limit=7"], ""],
     [["--require=kube-healthz/register"], OTHERS],
     [["--import", "kube-healthz/drain"], OTHERS],
     [[], `--require=${fromRoot("dist/fleet/guard.cjs")} ${OTHERS}`],
@@ -28,12 +28,12 @@ describe.concurrent("a child process", () => {
     [[], `${OTHERS} --import kube-healthz/register $(NODE_OPTIONS)`],
     [[], `-r  "kube-healthz/register" ${OTHERS}`],
   ])(
-    "starts from any folder, and has the flag unless its parent has a server: %j %s",
+    "starts from any folder, and has the preload unless its parent has a server: %j %s",
     async (flags, NODE_OPTIONS) => {
       const service = await start(FORKS, { flags, env: { NODE_OPTIONS } });
       expect([await service.exited, service.said()]).toEqual([
         0,
-        [true, false, true].map((hasFlag) => `${hasFlag},a title,7`),
+        [true, false, true].map((hasPreload) => `${hasPreload},a title,7`),
       ]);
     },
   );
@@ -70,7 +70,7 @@ describe.concurrent("a node:cluster primary", () => {
   test.each([
     ["no hook", ""],
     ["a hook that stops one worker", "onClose: () => void Object.values(cluster.workers)[0].process.kill()"],
-  ])("with the three lines and %s stops its workers, and ends after them", async (_name, hook) => {
+  ])("with gracefulShutdown and %s stops its workers, and ends after them", async (_name, hook) => {
     const create = 'const health = (await import("kube-healthz")).createHealth();';
     const primary = `${create} health.gracefulShutdown([], { ${hook} }); cluster.on("exit", () => say("forked again"));`;
     const worker = `${create} health.adopt(); process.on("SIGTERM", () => { say("heard"); process.exit(); });`;

@@ -3,7 +3,7 @@ import { cpSync, mkdirSync, readdirSync, renameSync, rmSync, statSync, symlinkSy
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { fromRoot, get, statusOf } from "../support/index.js";
-import { DRAIN, FLAG, IN_A_POD } from "../support/preload.js";
+import { DRAIN, IN_A_POD, PRELOAD } from "../support/preload.js";
 import { launch } from "../support/processes.js";
 import { scratchFolder } from "../support/real-servers.js";
 import { useServices } from "../support/services.js";
@@ -50,7 +50,7 @@ describe.for([[DRAIN], [["--require", "kube-healthz/drain"]], [GUARD]])(
 
     test.for(["before", "after"])("%s register, there is one stop, and register's probes", async (order) => {
       const service = await start("listen();", {
-        flags: order === "before" ? [...flags, ...FLAG] : [...FLAG, ...flags],
+        flags: order === "before" ? [...flags, ...PRELOAD] : [...PRELOAD, ...flags],
       });
       expect(await statusOf(service.port, "/readyz")).toBe(200);
       await expectDrain(service);

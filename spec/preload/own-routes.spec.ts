@@ -7,7 +7,7 @@ import express from "express";
 import { createHealth, Handler } from "kube-healthz";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { deferred, fakeTime, get, recordLogs, serve, sleep, statusOf, tls, until } from "../support/index.js";
-import { FLAG } from "../support/preload.js";
+import { PRELOAD } from "../support/preload.js";
 import { useServices } from "../support/services.js";
 
 const KUBELET = { headers: { "user-agent": "kube-probe/1.34" } };
@@ -281,7 +281,7 @@ describe("a service that is slow to answer", () => {
 });
 
 describe.concurrent("a service that crashes on an unknown path", () => {
-  const start = useServices({ flags: FLAG });
+  const start = useServices({ flags: PRELOAD });
 
   test.each([
     ["at once", "crash()"],

@@ -1,13 +1,13 @@
-// How a process ends under the flag alone.
+// How a process ends under the preload alone.
 import { once } from "node:events";
 import net from "node:net";
 import { describe, expect, test } from "vitest";
 import { WebSocket } from "ws";
 import { get, sleep, statusOf, until } from "../support/index.js";
-import { FLAG } from "../support/preload.js";
+import { PRELOAD } from "../support/preload.js";
 import { openStream, useServices } from "../support/services.js";
 
-const start = useServices({ flags: FLAG });
+const start = useServices({ flags: PRELOAD });
 const REGISTER = 'import { health } from "kube-healthz/register";';
 const bodyOf = (reply) =>
   reply.then(
@@ -111,7 +111,7 @@ describe.concurrent("with a shutdown of the service's own", () => {
   const OWN =
     'import { createHealth } from "kube-healthz"; const [own, server] = [createHealth(), listen()];';
 
-  test("the flag's stands down", async () => {
+  test("the preload's stands down", async () => {
     const service = await start(
       `${OWN} own.gracefulShutdown(server, { drainDelayMs: 800, onClose: () => say("hook") });`,
     );
@@ -125,7 +125,7 @@ describe.concurrent("with a shutdown of the service's own", () => {
     expect(service.output.match(/shutdown started/g)).toHaveLength(1);
   });
 
-  test("with signals: [], its listener hears at once, and the flag's readiness fails all the same", async () => {
+  test("with signals: [], its listener hears at once, and the preload's readiness fails all the same", async () => {
     const service = await start(
       `${OWN} own.gracefulShutdown(server, { signals: [] }); process.on("SIGTERM", () => say("heard"));`,
       {

@@ -5,13 +5,13 @@ import { describe, expect, test } from "vitest";
 import { WebSocket } from "ws";
 import { programFile } from "../support/docs.js";
 import { freePort, get, node, script, sleep, statusOf, tls, until } from "../support/index.js";
-import { expectStopToLoseNothing, FLAG, untilReady } from "../support/preload.js";
+import { expectStopToLoseNothing, PRELOAD, untilReady } from "../support/preload.js";
 
 const REGISTER = 'import { health } from "kube-healthz/register";';
 const SHORT_DELAY = "health.adopt({ drainDelayMs: 800, maxDrainDelayMs: 9000, idleGraceMs: 500 });";
 
 /** A service that holds its own server, with a pool that its requests need. `said` is what it has told. */
-async function start(code, { first = "", flags = FLAG } = {}) {
+async function start(code, { first = "", flags = PRELOAD } = {}) {
   const port = await freePort();
   const source = `import http from "node:http";
     const say = (text) => console.log("said:", text);
@@ -171,7 +171,7 @@ describe("which servers", () => {
        do await sleep(200); while (process.listenerCount("SIGTERM") > 0);
        gc();
        console.log(process.listenerCount("SIGTERM"), reference.deref());`,
-      ["--expose-gc", ...FLAG],
+      ["--expose-gc", ...PRELOAD],
     );
     expect([await program.exited, program.output]).toEqual([0, "0 undefined\n"]);
   });
@@ -187,7 +187,7 @@ describe("which servers", () => {
   });
 });
 
-describe("the flag", () => {
+describe("the preload", () => {
   test("works with --require too", async () => {
     const service = await start("", { flags: ["--require", "kube-healthz/register"] });
     expect([(await get(service.port, "/readyz?verbose")).body, await service.stop("SIGINT")]).toEqual([
@@ -198,7 +198,7 @@ describe("the flag", () => {
 
   test("leaves signals alone and loads no logger, with no server or with one in a worker thread", async () => {
     const program = node([
-      ...FLAG,
+      ...PRELOAD,
       "-e",
       `const source = 'require("kube-healthz/register"); require("http").createServer().listen(0, "127.0.0.1", () => require("worker_threads").parentPort.postMessage(0))';
        new (require("worker_threads").Worker)(source, { eval: true }).on("message", () =>
@@ -219,7 +219,7 @@ describe("beside other healths", () => {
     'listen(0, "127.0.0.1")',
     "gracefulShutdown(server)",
     "adopt()",
-  ])("%s works before the flag, after it, and on the flag's own health", async (use) => {
+  ])("%s works before the preload, after it, and on the preload's own health", async (use) => {
     const orders = [
       `await register(); await own.${use}`,
       `await own.${use}; await register()`,

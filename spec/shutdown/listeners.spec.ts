@@ -6,7 +6,7 @@ import net from "node:net";
 import { io } from "socket.io-client";
 import { describe, expect, test } from "vitest";
 import { get, sleep } from "../support/index.js";
-import { FLAG, IN_A_POD } from "../support/preload.js";
+import { IN_A_POD, PRELOAD } from "../support/preload.js";
 import { openStream, useServices } from "../support/services.js";
 
 const startService = useServices();
@@ -15,7 +15,7 @@ const WAYS = {
   gracefulShutdown: (servers, options) =>
     `${CREATE} const controller = health.gracefulShutdown(${servers}, { ${options} });`,
   adopt: (_servers, options) => `${CREATE} const controller = health.adopt({ ${options} });`,
-  flag: () => "",
+  preload: () => "",
 };
 const ALL = Object.keys(WAYS);
 // A timeoutMs of 15 s: the listeners wait until 9 s for what may be waiting for them, and until 11.3 s for the rest.
@@ -29,7 +29,7 @@ const start = (
   startService(
     `${first} ${WAYS[way](servers, options)} ${code} while (!server.listening) await sleep(5); await sleep(20); console.log("set up");`,
     {
-      flags: way === "flag" ? FLAG : [],
+      flags: way === "preload" ? PRELOAD : [],
       env,
       ready: /port (\d+)\.[\s\S]*set up/,
     },
@@ -146,7 +146,11 @@ describe.for(ALL)("under %s", { concurrent: true, timeout: 60_000 }, (way) => {
     });
     await once(client, "connect").then(() => sleep(500));
     const [[reason], exitCode] = await Promise.all([once(client, "disconnect"), service.stop("SIGTERM")]);
-    expect([reason, exitCode, service.warnings()]).toEqual(["transport close", way === "flag" ? 143 : 0, []]);
+    expect([reason, exitCode, service.warnings()]).toEqual([
+      "transport close",
+      way === "preload" ? 143 : 0,
+      [],
+    ]);
   });
 });
 

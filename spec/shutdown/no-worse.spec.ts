@@ -4,7 +4,7 @@ import { writeFileSync } from "node:fs";
 import http from "node:http";
 import { describe, expect, test } from "vitest";
 import { fromRoot, get, sleep, statusOf, until } from "../support/index.js";
-import { FLAG, IN_A_POD } from "../support/preload.js";
+import { IN_A_POD, PRELOAD } from "../support/preload.js";
 import { launch } from "../support/processes.js";
 import { scratchFolder } from "../support/real-servers.js";
 import { repeatCalls } from "../support/rollout.js";
@@ -192,10 +192,10 @@ describe.concurrent("outside a pod", { timeout: 50_000 }, () => {
       { env: { KUBE_HEALTHZ_GRACE: "10" } },
       { ...POLLED, maxDrainDelayMs: 6249 },
     ],
-    ["is polled under a preload", { code: "listen()", flags: FLAG }, POLLED],
+    ["is polled under a preload", { code: "listen()", flags: PRELOAD }, POLLED],
     [
       "is polled under a preload, and has a listener",
-      { code: 'listen(); process.on("SIGTERM", () => process.exit())', flags: FLAG },
+      { code: 'listen(); process.on("SIGTERM", () => process.exit())', flags: PRELOAD },
       PROMPT,
     ],
     ["nobody polls", { pollMs: 0 }, PROMPT],

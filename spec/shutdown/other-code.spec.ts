@@ -205,7 +205,7 @@ describe.concurrent("repeats and exit codes", () => {
       [],
       "createHealth().gracefulShutdown(server);",
     ],
-    ["the flag", "", ["--import", "kube-healthz/register"]],
+    ["the preload", "", ["--import", "kube-healthz/register"]],
   ])("a signal in a synchronous start-up is not lost, with %s", async (_name, first, flags, last = "") => {
     const service = await start(
       `process.on("SIGTERM", () => process.exit(5));

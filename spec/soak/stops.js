@@ -21,7 +21,7 @@ const CLOSING = ["closes", "closesAndExits", "endsStreams"];
 
 const anyOf = (...choices) => fc.constantFrom(...choices);
 const STOP = fc.record({
-  way: anyOf("gracefulShutdown", "adopt", "flag"),
+  way: anyOf("gracefulShutdown", "adopt", "preload"),
   listener: anyOf("none", ...new Set([...EXITING, ...CLOSING]), "raisesAgain", "awaitsShutdown"),
   hook: anyOf("none", "none", "onClose", "onClose", "all", "all", "hangs"),
   second: anyOf("none", "given", "not given"),
@@ -52,8 +52,11 @@ function draw(seed) {
     ...stop,
     // A bare `close()` waits for ever for a session of HTTP/2.
     ...(stop.hasNoSignal && { job: false, protocol: stop.protocol.replace("2", "") }),
-    // The flag alone has no hooks, and no `shutdown()`.
-    ...(stop.way === "flag" && { hook: "none", listener: stop.listener.replace("awaitsShutdown", "closes") }),
+    // The preload alone has no hooks, and no `shutdown()`.
+    ...(stop.way === "preload" && {
+      hook: "none",
+      listener: stop.listener.replace("awaitsShutdown", "closes"),
+    }),
     callers: stop.callers
       .filter(fits)
       .map((caller, id) => ({ ...caller, id, ms: lengths[caller.kind] ?? caller.ms })),

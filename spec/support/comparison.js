@@ -4,7 +4,7 @@ import net from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
 import { get } from "./http.js";
-import { DRAIN, FLAG, IN_A_POD } from "./preload.js";
+import { DRAIN, IN_A_POD, PRELOAD } from "./preload.js";
 import { freePort, launch, until } from "./processes.js";
 import { httpClient, repeatCalls } from "./rollout.js";
 
@@ -22,27 +22,27 @@ const SIGNAL_CODES = { SIGINT: 130, SIGTERM: 143, SIGKILL: 137 };
 /**
  * A service is `{ args, cwd }`, and gets its port as PORT. It may also have:
  *
- * - `command`, in place of Node; `env`; `inNodeOptions`, to give the flag there; `isInPod: false`; `signal`
+ * - `command`, in place of Node; `env`; `inNodeOptions`, to give the preload there; `isInPod: false`; `signal`
  * - `before`: a text that it prints when it may be stopped, if it has no port by then
  * - `work`: a path to keep calling through the stop; `hold`: a path whose reply stays open until the stop
- * - `probes`: each path with the verdict that it must have with the flag. Where the service gives one without
- *   the flag, which is any status but 404, the two must agree, unless `hasCatchAll` says that it is no verdict
+ * - `probes`: each path with the verdict that it must have with the preload. Where the service gives one without
+ *   the preload, which is any status but 404, the two must agree, unless `hasCatchAll` says that it is no verdict
  * - `calls`: requests `{ path, headers, status }` of other callers, made before the probes and after them
  * - `waitsMs`: a further wait that the manual states
  *
  * Each line that it prints with "said:" is a job, a goodbye or a step of its clean-up.
  */
-export async function expectFlagToDoNoHarm(service, { onTestFinished }) {
-  const [without, flagged, drained] = await Promise.all(
-    [[], FLAG, DRAIN].map((flag) => run(service, flag, onTestFinished)),
+export async function expectPreloadsToDoNoHarm(service, { onTestFinished }) {
+  const [without, registered, drained] = await Promise.all(
+    [[], PRELOAD, DRAIN].map((preload) => run(service, preload, onTestFinished)),
   );
   const { probes = {}, calls = [], isInPod = true, waitsMs = 0, hasCatchAll } = service;
   const summary = ({ lost, exitCode, stopMs }) => ({ lost: lost.length, exitCode, stopMs });
-  console.log(service.name, JSON.stringify([without, flagged, drained].map(summary)));
+  console.log(service.name, JSON.stringify([without, registered, drained].map(summary)));
 
   for (const [path, verdict] of Object.entries(probes)) {
-    const [own, ours] = [without, flagged].map(({ statuses }) => statuses[path]);
-    expect([path, ours < 400 ? "pass" : "fail"], flagged.output).toEqual([path, verdict]);
+    const [own, ours] = [without, registered].map(({ statuses }) => statuses[path]);
+    expect([path, ours < 400 ? "pass" : "fail"], registered.output).toEqual([path, verdict]);
     if (own !== 404 && !hasCatchAll) expect([path, ours]).toEqual([path, own]);
   }
   expect(drained.statuses).toEqual(without.statuses);
@@ -50,7 +50,7 @@ export async function expectFlagToDoNoHarm(service, { onTestFinished }) {
   const allowedMs = (isInPod ? WAITS_IN_A_POD_MS : WAITS_ELSEWHERE_MS) + waitsMs + SLACK_MS;
   const answers = [...calls, ...calls].map(({ status }) => status);
   expect(without.answers).toEqual(answers);
-  for (const preloaded of [flagged, drained]) {
+  for (const preloaded of [registered, drained]) {
     expect(preloaded, preloaded.output).toMatchObject({
       answers,
       said: without.said,
@@ -62,7 +62,7 @@ export async function expectFlagToDoNoHarm(service, { onTestFinished }) {
   }
 }
 
-async function run(service, flag, onTestFinished) {
+async function run(service, preload, onTestFinished) {
   const {
     command = process.execPath,
     args,
@@ -76,9 +76,9 @@ async function run(service, flag, onTestFinished) {
     ...service.env,
     ...(isInPod && IN_A_POD),
     PORT: `${port}`,
-    ...(inNodeOptions && { NODE_OPTIONS: flag.join(" ") }),
+    ...(inNodeOptions && { NODE_OPTIONS: preload.join(" ") }),
   };
-  const program = launch(command, inNodeOptions ? args : [...flag, ...args], { cwd, env, detached: true });
+  const program = launch(command, inNodeOptions ? args : [...preload, ...args], { cwd, env, detached: true });
   // Its group, since a launcher or a primary may leave children behind.
   const kill = () => {
     try {

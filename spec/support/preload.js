@@ -1,9 +1,9 @@
-// Stops a service that has only the flag, or the import, as Kubernetes would.
+// Stops a service that has only the preload, or the import, as Kubernetes would.
 import { expect, onTestFinished } from "vitest";
 import { get, serve, sleep, statusOf, until } from "./index.js";
 import { httpClient, relay, repeatCalls } from "./rollout.js";
 
-export const FLAG = ["--import", "kube-healthz/register"];
+export const PRELOAD = ["--import", "kube-healthz/register"];
 export const DRAIN = ["--import", "kube-healthz/drain"];
 export const IN_A_POD = { KUBERNETES_SERVICE_HOST: "127.0.0.1" };
 
