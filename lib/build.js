@@ -1,5 +1,5 @@
 // Bundles each entry point into dist/, as ESM and as CommonJS. One file loads several times faster than fifty.
-import { cpSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { build, buildSync } from "esbuild";
 
 const FOLDERS = ["checks", "eureka", "grpc", "prober", "prometheus", "watchdog"];
@@ -78,3 +78,8 @@ buildSync({
   format: "esm",
   outdir: "dist/esm",
 });
+
+// esbuild keeps a stray few of our comments. They are a twentieth of the package, and the declarations have those for users.
+const COMMENT = /^ +\/\/.*\n|^ *\/\*\*[^]*?\*\/\n/gm;
+for (const file of readdirSync("dist", { recursive: true }).filter((name) => name.endsWith(".js")))
+  writeFileSync(`dist/${file}`, readFileSync(`dist/${file}`, "utf8").replace(COMMENT, ""));
