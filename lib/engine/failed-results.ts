@@ -73,7 +73,9 @@ function isRowOfFailedJob(value: Fields): boolean {
 function failureInFields(value: Fields, depth: number): string | undefined {
   const field = failedFieldOf(value, depth);
   if (field) return `${field}: ${JSON.stringify(value[field])}${explanationIn(value)}`;
-  const { error } = value;
+  const { error, response } = value;
+  // openapi-fetch's form.
+  if (isResponse(response) && !response.ok) return `${failureIn(response)}${explanationIn(value)}`;
   if (isObject(error) && (isError(error) || (typeof error.message === "string" && error.message !== "")))
     return `error: ${messageOf(error)}`;
 
@@ -119,13 +121,11 @@ function explanationIn({ error, message, reason, checks, components, details }: 
 
 /** What a settled promise or a client's reply holds. */
 function failureInContent(value: Fields, depth: number): string | undefined {
-  const { status, response, body, data } = value;
+  const { status, body, data } = value;
   // A row with a status of "rejected" has other fields too.
   if (status === "rejected" && "reason" in value && Object.keys(value).length === 2)
     return messageOf(value.reason);
   if (status === "fulfilled") return failureIn(value.value, depth);
-  // openapi-fetch's form.
-  if (isResponse(response) && !response.ok) return `${failureIn(response)}${explanationIn(value)}`;
   // Beside a good status, `false` is the answer to a question.
   const inside = (name: string, content: unknown) => {
     const reason = content === false && is(GOOD_WORD, status) ? undefined : failureIn(content, depth);

@@ -1,7 +1,6 @@
 // Real clients, against servers that the tests make.
 import { writeFileSync } from "node:fs";
 import { Handler } from "kube-healthz";
-import { redisCheck } from "kube-healthz/checks";
 import { createClient } from "redis";
 import { expect, onTestFinished, test } from "vitest";
 import { useApps } from "../support/apps.js";
@@ -49,12 +48,16 @@ test.each([
 
 test("a Redis that lacks HELLO echoes the password, and the log does not", async (context) => {
   const { port } = await (await database(() => startRedis, context)).start("--rename-command", "HELLO", "");
-  const client = createClient({ url: `redis://app:hunter2@127.0.0.1:${port}`, RESP: 3 });
-  const check = redisCheck(client);
-  const echoed = new Promise((resolve) => client.on("error", resolve));
-  client.connect().catch(() => {});
-  context.onTestFinished(() => client.destroy());
-  expect((await echoed).message).toContain("hunter2");
+  const settings = {
+    url: `redis://app:hunter2@127.0.0.1:${port}`,
+    RESP: 3,
+    socket: { reconnectStrategy: false },
+  };
+  const check = () =>
+    createClient(settings)
+      .on("error", () => {})
+      .connect();
+  await expect(check()).rejects.toThrow("hunter2");
   const { logger, lines } = recordLogs();
   await new Handler({ logger, checks: { check } }).run();
   expect(JSON.stringify(lines)).toMatch(/^(?!.*hunter2).*unknown command/);

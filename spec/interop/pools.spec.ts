@@ -188,7 +188,9 @@ describe.concurrent("a pool", () => {
     db.relay.recover();
     const [first, , third] = await probeEvery(2000, 3, probe);
     expect([first, third]).toEqual(["fail", "pass"]);
-    await Promise.all(times(10, () => query("select 1")));
+    // A query that was lent a dead connection would never end.
+    const answers = Promise.all(times(10, () => query("select 1")));
+    expect(await Promise.race([answers, sleep(60_000, "no answer")])).toHaveLength(10);
   });
 
   test.for(ALL)(
