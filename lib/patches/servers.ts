@@ -1,5 +1,6 @@
 // Patches a server's keep-alive while it listens, and the server itself as its port closes.
 import type { Server } from "node:http";
+import { listenFirst } from "../support/events.js";
 
 /** Node's own, private view of a listening port. */
 interface WithHandle {
@@ -62,12 +63,23 @@ const BEHIND_BALANCER_MS = 65_000;
  */
 export function lengthenKeepAlive(server: Server): () => void {
   if (server.keepAliveTimeout !== NODE_DEFAULT_MS) return () => {};
-  const setTo = (value: number) =>
-    Object.defineProperty(server, "keepAliveTimeout", { value, writable: true });
-  // Node asks as each reply ends. After the service's own `close()`, an idle connection would only hold up its callback.
-  const get = () => (server.listening && !server.maxConnections ? BEHIND_BALANCER_MS : NODE_DEFAULT_MS);
-  Object.defineProperty(server, "keepAliveTimeout", { get, set: setTo, configurable: true });
+  // Not a getter on the server: V8 would then look up each of its fields the slow way, for every request.
+  let oursMs = NODE_DEFAULT_MS;
+  const setTo = (ms: number) => {
+    if (server.keepAliveTimeout === oursMs) server.keepAliveTimeout = oursMs = ms;
+  };
+  const lengthen = () => setTo(server.maxConnections ? NODE_DEFAULT_MS : BEHIND_BALANCER_MS);
+  lengthen();
+  // Again at each connection, since the service may set its limit after `listen`, or listen anew after a close.
+  const stopListening = listenFirst(server, "connection", lengthen);
+  // Every `close()` calls this. From then on, an idle connection would only hold up its callback.
+  const closeIdleConnections = server.closeIdleConnections?.bind(server);
+  server.closeIdleConnections = () => {
+    setTo(NODE_DEFAULT_MS);
+    closeIdleConnections?.();
+  };
   return () => {
-    if (Object.getOwnPropertyDescriptor(server, "keepAliveTimeout")?.get === get) setTo(NODE_DEFAULT_MS);
+    stopListening();
+    setTo(NODE_DEFAULT_MS);
   };
 }

@@ -58,10 +58,12 @@ export async function pairedRounds(configs, measure, starts = STARTS) {
   for (let start = 0; start < starts; start++) {
     const servers = await Promise.all(configs.map((config) => worker(SERVER, config)));
     for (const [index, server] of servers.entries()) {
-      server.probes = { path: configs[index].path, fails: configs[index].kind?.includes("failing") };
+      const { path, kind } = configs[index];
+      // Probes go one at a time. Concurrent ones would share their calls with us, and not with a peer.
+      server.probes = { path, connections: path ? undefined : 1, fails: kind?.includes("failing") };
       // From this process: a client in the server's own would change how V8 compiles Node's HTTP code there.
       if (configs[index].library.includes("after")) {
-        for (const path of ["/readyz", "/orders"]) await get(server.port, path);
+        for (const first of ["/readyz", "/orders"]) await get(server.port, first);
         await server.ask();
       }
       await probeMany(server.port, { ...WARM_UP, ...server.probes });
