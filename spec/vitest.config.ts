@@ -16,7 +16,8 @@ const MOSTLY_WAITING = [
   "spec/shutdown/{adopt,delay,listeners,no-worse,other-code,random-stops,recipes,rollout,shedding,signals,streams,termination-log,websockets}.spec.ts",
 ];
 
-const unit = { testTimeout: 30_000, maxWorkers: 2 };
+// Most of the time goes to waiting, so two cores bear three workers.
+const unit = { testTimeout: 30_000, maxWorkers: 3 };
 const slow = { testTimeout: 240_000, hookTimeout: 600_000, fileParallelism: false };
 
 export default defineConfig({
