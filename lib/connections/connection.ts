@@ -6,7 +6,7 @@ import { isProbe } from "../serve/callers.js";
 import { SILENCE_MS } from "../shutdown/times.js";
 import { guarded } from "../support/events.js";
 import type { ServerState } from "./server-state.js";
-import { CLOSING, IDLE, type Unfinished } from "./unfinished.js";
+import { CLOSING, IDLE, RUNNING_HANDLER, type Unfinished } from "./unfinished.js";
 import { Upgrade } from "./upgrade.js";
 
 // Node keeps each request that we refuse in memory, until the connection closes.
@@ -51,7 +51,8 @@ export class Connection {
 
   get unfinished(): Unfinished {
     const response = this.#response;
-    if (this.#socket.destroyed) return IDLE;
+    // Its "close", from which on we follow a handler that is still at work, comes a turn later.
+    if (this.#socket.destroyed) return response?.writableEnded === false ? RUNNING_HANDLER : IDLE;
     if (this.#upgrade) return this.#upgrade.unfinished;
     if (response) return this.#describe(response);
     if (this.#upload?.isWanted) return { kind: "request", req: this.#upload.request, since: this.#since };
