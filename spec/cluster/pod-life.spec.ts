@@ -231,7 +231,7 @@ describe.concurrent("on a real cluster", () => {
 
   row(
     "Nest, as process 1 with only the preload, loses nothing in a rollout",
-    { service: "nest", lines: containerLines("preload", "Add the preload") },
+    { service: "nest", lines: containerLines("preload", "Probes and a drain, with no change of code") },
     async (orders) => {
       const [{ name }] = await orders.pods();
       const [tally, log] = await Promise.all([

@@ -23,7 +23,7 @@ beforeAll(() => {
   return folder.remove;
 });
 
-const threeLines = (version) => `{
+const withShutdown = (version) => `{
   const health = (await import("${join(ROOTS[version], "dist/esm/index.js")}")).createHealth();
   health.gracefulShutdown(health.attach(listen()), { onClose: () => say("closed") });
 }`;
@@ -34,7 +34,9 @@ test.each([
   ["this version", "esm/drain.js", "2.0.0"],
   ["this version", "fleet/guard.cjs", "2.0.0"],
 ])("%s's %s stands down for gracefulShutdown of %s", async (preloaded, file, own) => {
-  const service = await start(threeLines(own), { flags: ["--import", join(ROOTS[preloaded], "dist", file)] });
+  const service = await start(withShutdown(own), {
+    flags: ["--import", join(ROOTS[preloaded], "dist", file)],
+  });
   expect([await expectStopToLoseNothing(service, service.port), service.said()]).toEqual([0, ["closed"]]);
   expect(service.output.match(/shutdown finished/g)).toHaveLength(1);
 });
@@ -43,7 +45,7 @@ test.each([
   ["2.0.0", "this version"],
   ["this version", "2.0.0"],
 ])("gracefulShutdown of %s and then of %s get an error", async (first, second) => {
-  const service = await start(threeLines(first) + threeLines(second), {
+  const service = await start(withShutdown(first) + withShutdown(second), {
     ready: "two versions of kube-healthz",
   });
   expect(await service.exited).toBe(1);

@@ -297,7 +297,7 @@ describe("servers", () => {
     const health = createHealth({ logger: false });
     expect(count()).toEqual(before);
     const { uninstall } = health.gracefulShutdown(server);
-    expect(count()).toEqual(before.map((listeners) => listeners + 1));
+    expect(count().map((listeners, index) => listeners - before[index])).toEqual([1, 1, 2, 1]);
     expect(() => health.gracefulShutdown(server)).toThrow(/already installed/);
     uninstall();
     health.gracefulShutdown(server).uninstall();

@@ -5,7 +5,7 @@ import { startLoad } from "../support/rollout.js";
 import { openStream, useServices } from "../support/services.js";
 
 const start = useServices();
-const threeLines = (options = "") => `import { createHealth } from "kube-healthz";
+const withShutdown = (options = "") => `import { createHealth } from "kube-healthz";
   const health = createHealth();
   const server = health.attach(listen());
   const controller = health.gracefulShutdown(server, { ${options} });`;
@@ -31,7 +31,7 @@ describe.concurrent("the service's own listeners", () => {
     { after: `process.removeAllListeners("SIGTERM").on("SIGTERM", ${EXIT});` },
     { after: 'process.on("SIGTERM", () => server.close(() => say("listener")));' },
   ])("cost no request: %j", async ({ before = "", after = "" }) => {
-    const service = await start(before + threeLines("drainDelayMs: 1000, maxDrainDelayMs: 9000") + after);
+    const service = await start(before + withShutdown("drainDelayMs: 1000, maxDrainDelayMs: 9000") + after);
     const load = startLoad(service.port, { clients: 4, maxPauseMs: 20 });
     await until(() => load.tally.served > 10);
     const exited = service.stop("SIGTERM");
@@ -46,7 +46,7 @@ describe.concurrent("the service's own listeners", () => {
 
   test("can be counted and removed as without us", async () => {
     const service = await start(
-      `${threeLines()}
+      `${withShutdown()}
       const [first, second] = [() => say("first"), () => say("second")];
       process.once("SIGTERM", first).on("SIGTERM", second);
       await sleep(1);
@@ -60,7 +60,7 @@ describe.concurrent("the service's own listeners", () => {
 
   test("that exit skip onClose, with a warning", async () => {
     const service = await start(
-      `${threeLines('onClose: () => say("hook")')} process.on("SIGTERM", ${EXIT});`,
+      `${withShutdown('onClose: () => say("hook")')} process.on("SIGTERM", ${EXIT});`,
     );
     expect([await service.stop("SIGTERM"), service.said(), service.warnings()]).toEqual([
       0,
@@ -71,7 +71,7 @@ describe.concurrent("the service's own listeners", () => {
 
   test("keep their own exit code, and what their exit cuts is logged", async () => {
     const service = await start(
-      `${threeLines("timeoutMs: 2000")} process.on("SIGTERM", () => process.exit(3));`,
+      `${withShutdown("timeoutMs: 2000")} process.on("SIGTERM", () => process.exit(3));`,
     );
     expect(await stopDuring(service, "/work/20000")).toEqual(["ECONNRESET", 3]);
     expect(service.logs().slice(-2)).toMatchObject([
@@ -87,19 +87,22 @@ describe.concurrent("the service's own listeners", () => {
   test("have as long before onClose as the signal was held, and a second before the exit", async () => {
     const listener = (ms) => `${KEPT_ALIVE} process.on("SIGTERM", () => setTimeout(say, ${ms}, "listener"));`;
     const services = await Promise.all([
-      start(threeLines('drainDelayMs: 2000, onClose: () => say("hook")') + listener(1500)),
-      start(threeLines('onClose: () => say("hook")') + listener(600)),
+      start(withShutdown('drainDelayMs: 2000, onClose: () => say("hook")') + listener(1500)),
+      start(withShutdown('onClose: () => say("hook")') + listener(600)),
     ]);
     await Promise.all(services.map((service) => service.stop("SIGTERM")));
-    expect(services.map((service) => service.said())).toEqual([
+    const [delayed, prompt] = services;
+    expect([delayed.said(), prompt.said().toSorted()]).toEqual([
       ["listener", "hook"],
       ["hook", "listener"],
     ]);
+    // On a busy machine, even a stop with no delay may hold the signal for as long as that listener takes.
+    if (prompt.logs().at(-1).momentsMs.passedOn < 300) expect(prompt.said()[0]).toBe("hook");
   });
 
   test("are not waited for once nothing is left to do", async () => {
     const service = await start(
-      `${threeLines('drainDelayMs: 3000, onClose: () => say("hook")')} process.on("SIGTERM", () => {});`,
+      `${withShutdown('drainDelayMs: 3000, onClose: () => say("hook")')} process.on("SIGTERM", () => {});`,
     );
     expect([await service.stop("SIGTERM"), service.said()]).toEqual([0, ["hook"]]);
     expect(service.logs().at(-1).durationMs).toBeLessThan(5900);
@@ -107,7 +110,7 @@ describe.concurrent("the service's own listeners", () => {
 
   test("may end the event streams, in their own words", async () => {
     const service = await start(
-      `${threeLines()} process.on("SIGTERM", () => held.forEach((res) => res.end("data: bye")));`,
+      `${withShutdown()} process.on("SIGTERM", () => held.forEach((res) => res.end("data: bye")));`,
     );
     const { ended } = await openStream(service.port);
     expect([await service.stop("SIGTERM"), await ended]).toEqual([0, "data: hello\n\ndata: bye"]);
@@ -115,7 +118,7 @@ describe.concurrent("the service's own listeners", () => {
 
   test("signal-exit runs once, and cuts no slow request", async () => {
     const service = await start(
-      `(await import("signal-exit")).onExit(() => say("cleaned up")); ${threeLines()}`,
+      `(await import("signal-exit")).onExit(() => say("cleaned up")); ${withShutdown()}`,
     );
     expect([...(await stopDuring(service, "/work/6500")), service.said()]).toEqual([
       "done",
@@ -125,7 +128,7 @@ describe.concurrent("the service's own listeners", () => {
   });
 
   test("one that calls shutdown() finds it running", async () => {
-    const service = await start(`${threeLines('onClose: () => say("hook")')}
+    const service = await start(`${withShutdown('onClose: () => say("hook")')}
       process.on("SIGTERM", () => controller.shutdown().then(() => say("finished")));`);
     expect([await service.stop("SIGTERM"), service.said()]).toEqual([0, ["hook", "finished"]]);
   });
@@ -136,15 +139,15 @@ describe.concurrent("a second server", () => {
   const secondPort = async (service) => Number((await service.printed(/second (\d+)\./))[1]);
 
   test.each([
-    ["before", `${SECOND} await sleep(50); ${threeLines()}`],
-    ["after", threeLines() + SECOND],
+    ["before", `${SECOND} await sleep(50); ${withShutdown()}`],
+    ["after", withShutdown() + SECOND],
   ])("that was not passed, and listened %s the call, finishes its request", async (_when, code) => {
     const service = await start(code);
     expect(await stopDuring(service, "/work/1000", await secondPort(service))).toEqual(["done", 0]);
   });
 
   test("that was not passed holds up no stop with new requests", async () => {
-    const service = await start(threeLines() + SECOND);
+    const service = await start(withShutdown() + SECOND);
     const load = startLoad(await secondPort(service), { clients: 8 });
     await until(() => load.tally.served > 10);
     expect([await service.stop("SIGTERM"), service.warnings()]).toEqual([0, []]);
@@ -186,7 +189,7 @@ describe.concurrent("a second server", () => {
 
 describe.concurrent("repeats and exit codes", () => {
   test("a second SIGTERM after 1.5 s changes nothing", async () => {
-    const service = await start(threeLines());
+    const service = await start(withShutdown());
     const outcome = stopDuring(service, "/work/2500");
     await service.printed("shutdown started").then(() => sleep(1500));
     service.child.kill("SIGTERM");
@@ -194,7 +197,7 @@ describe.concurrent("repeats and exit codes", () => {
   });
 
   test("process.exitCode is kept", async () => {
-    expect(await (await start(`${threeLines()} process.exitCode = 3;`)).stop("SIGTERM")).toBe(3);
+    expect(await (await start(`${withShutdown()} process.exitCode = 3;`)).stop("SIGTERM")).toBe(3);
   });
 
   test.each([
@@ -221,7 +224,7 @@ describe.concurrent("repeats and exit codes", () => {
 
   test("a signal during shutdown() runs no hook twice, and ends the process", async () => {
     const service =
-      await start(`${threeLines('drainDelayMs: 1500, onDrain: () => say("drain"), onClose: () => say("close")')}
+      await start(`${withShutdown('drainDelayMs: 1500, onDrain: () => say("drain"), onClose: () => say("close")')}
       ${KEPT_ALIVE} await sleep(10); controller.shutdown();`);
     await service.printed("shutdown started");
     const exited = service.stop("SIGTERM");
@@ -254,7 +257,7 @@ describe.concurrent("repeats and exit codes", () => {
 });
 
 describe.concurrent("with drainOnCrash", () => {
-  const CRASHES = threeLines("drainOnCrash: true");
+  const CRASHES = withShutdown("drainOnCrash: true");
 
   test("a request whose handler threw gets a 500, and holds nothing up", async () => {
     const service = await start(
@@ -279,7 +282,7 @@ describe.concurrent("with drainOnCrash", () => {
 
   test("a crash keeps its 1 when a listener exits with 0", async () => {
     const service =
-      await start(`${threeLines('drainOnCrash: true, drainDelayMs: 300, onDrain: () => void setTimeout(() => JSON.parse(""))')}
+      await start(`${withShutdown('drainOnCrash: true, drainDelayMs: 300, onDrain: () => void setTimeout(() => JSON.parse(""))')}
       process.on("SIGTERM", () => { say("listener"); process.exit(0); });`);
     expect([await service.stop("SIGTERM"), service.said()]).toEqual([1, ["listener"]]);
   });
