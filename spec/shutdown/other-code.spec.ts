@@ -89,15 +89,11 @@ describe.concurrent("the service's own listeners", () => {
     const services = await Promise.all([
       start(withShutdown('drainDelayMs: 2000, onClose: () => say("hook")') + listener(1500)),
       start(withShutdown('onClose: () => say("hook")') + listener(600)),
+      start(withShutdown('onClose: () => say("hook")') + listener(4800)),
     ]);
     await Promise.all(services.map((service) => service.stop("SIGTERM")));
-    const [delayed, prompt] = services;
-    expect([delayed.said(), prompt.said().toSorted()]).toEqual([
-      ["listener", "hook"],
-      ["hook", "listener"],
-    ]);
-    // On a busy machine, even a stop with no delay may hold the signal for as long as that listener takes.
-    if (prompt.logs().at(-1).momentsMs.passedOn < 300) expect(prompt.said()[0]).toBe("hook");
+    const [delayed, quick, slow] = services.map((service) => service.said());
+    expect([delayed, quick.toSorted(), slow]).toEqual([["listener", "hook"], ["hook", "listener"], ["hook"]]);
   });
 
   test("are not waited for once nothing is left to do", async () => {
