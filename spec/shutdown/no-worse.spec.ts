@@ -106,12 +106,13 @@ describe.concurrent("a stop", { timeout: 50_000 }, () => {
   });
 
   test("warns of a script that was started by its #! line, and has no exec", async (context) => {
+    // Not sh, of which npm has put one above the tests.
     const script = `${scratch(context)}/entrypoint.sh`;
     const code = 'require("kube-healthz").createHealth().gracefulShutdown([])';
-    writeFileSync(script, `#!/bin/sh\n"${process.execPath}" -e '${code}'\ntrue\n`, { mode: 0o755 });
+    writeFileSync(script, `#!/bin/bash\n"${process.execPath}" -e '${code}'\ntrue\n`, { mode: 0o755 });
     const program = launch(script, [], { env: IN_A_POD, cwd: fromRoot("") });
     await program.exited;
-    expect(program.logs().map(({ shell }) => shell)).toEqual(["sh"]);
+    expect(program.logs().map(({ shell }) => shell)).toEqual(["bash"]);
   });
 });
 
