@@ -81,5 +81,7 @@ buildSync({
 
 // esbuild keeps a stray few of our comments. They are a twentieth of the package, and the declarations have those for users.
 const COMMENT = /^ +\/\/[^\n]*\n|^ *\/\*\*.*?\*\/\n/gms;
-for (const file of readdirSync("dist", { recursive: true }).filter((name) => name.endsWith(".js")))
+for (const file of readdirSync("dist", { recursive: true, encoding: "utf8" }).filter((name) =>
+  name.endsWith(".js"),
+))
   writeFileSync(`dist/${file}`, readFileSync(`dist/${file}`, "utf8").replace(COMMENT, ""));
