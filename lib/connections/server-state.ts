@@ -3,6 +3,7 @@ import type { Server, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { receivingSocketsOf } from "../patches/node-internals.js";
 import { type Ending, onCall } from "../patches/replies.js";
+import { proxiedRequests } from "../patches/request-pipe.js";
 import { isProbe, type RequestLike } from "../serve/callers.js";
 import { DEFAULT_TIMEOUT_MS, HANG_UP_WAIT_MS, type Moment } from "../shutdown/times.js";
 import { realSleep } from "../support/deadline.js";
@@ -64,6 +65,7 @@ export class ServerState {
 
   readonly #server: Server;
   readonly #wake: () => () => void;
+  readonly #proxied = proxiedRequests();
   readonly #reasonsToBeAwake = new Set<object>();
   #sleep: (() => void) | undefined;
   #receiving: Set<Socket> | undefined;
@@ -111,7 +113,9 @@ export class ServerState {
   }
 
   callerHungUp(response: Ending, req: RequestLike): void {
-    this.#follow(response, { req, mayBeWriting: mayBeWriting(response, req), isRecent: true });
+    // A proxy writes nothing itself, and may never end its response once its caller has gone.
+    const isWriter = mayBeWriting(response, req) && !this.#proxied.has(req);
+    this.#follow(response, { req, mayBeWriting: isWriter, isRecent: true });
   }
 
   #follow(response: Ending, handler: AbandonedHandler): void {
@@ -139,7 +143,5 @@ export class ServerState {
 
 function mayBeWriting(response: Ending, { method }: RequestLike): boolean {
   const { req, headersSent } = response as Partial<ServerResponse>;
-  // A pipe leaves its source paused. Such a request is a proxy's, which may never answer once its caller has gone.
-  const wasPiped = req?.readableFlowing === false && req.listenerCount("readable") === 0;
-  return method !== "GET" && method !== "HEAD" && req?.complete !== false && !headersSent && !wasPiped;
+  return method !== "GET" && method !== "HEAD" && req?.complete !== false && !headersSent;
 }

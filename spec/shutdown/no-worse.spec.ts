@@ -1,8 +1,9 @@
 // Services that would fare worse with a shutdown than without one, if the shutdown were not careful.
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import http from "node:http";
-import { describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { fromRoot, get, sleep, statusOf, until } from "../support/index.js";
 import { IN_A_POD, PRELOAD } from "../support/preload.js";
 import { launch } from "../support/processes.js";
@@ -117,11 +118,17 @@ describe.concurrent("a stop", { timeout: 50_000 }, () => {
 });
 
 describe.concurrent("a request whose caller hangs up", { timeout: 50_000 }, () => {
+  const silentUpstream = http.createServer(() => {});
+  beforeAll(async () => {
+    await once(silentUpstream.listen(0, "127.0.0.1"), "listening");
+    return () => silentUpstream.close().closeAllConnections();
+  });
   const READS = {
     "express.json": "await new Promise((done) => express.json()(req, res, done))",
     "for await": "for await (const _chunk of req);",
     nothing: "",
-    "a pipe": "req.pipe(new PassThrough()).resume()",
+    "an upload": `req.pipe(createWriteStream("/dev/null"))`,
+    "a proxy": `req.pipe(http.request(process.env.UPSTREAM, { method: "POST" }).on("error", () => {}))`,
   };
 
   async function stopAfterHangUp({
@@ -132,7 +139,7 @@ describe.concurrent("a request whose caller hangs up", { timeout: 50_000 }, () =
     isBeforeSignal,
   }) {
     const service = await start(
-      `import { PassThrough } from "node:stream";
+      `import { createWriteStream } from "node:fs";
       import express from "express";
       const server = listen(http.createServer(async (req, res) => {
         ${READS[reads]};
@@ -143,7 +150,7 @@ describe.concurrent("a request whose caller hangs up", { timeout: 50_000 }, () =
         res.end();
       }));
       health.gracefulShutdown(server, { onClose: () => say("closed") });`,
-      { env },
+      { env: { ...env, UPSTREAM: `http://127.0.0.1:${silentUpstream.address().port}` } },
     );
     const headers = { "content-type": "application/json", "content-length": 2 };
     const request = http
@@ -161,6 +168,7 @@ describe.concurrent("a request whose caller hangs up", { timeout: 50_000 }, () =
 
   test.for([
     { reads: "express.json" },
+    { reads: "an upload" },
     { reads: "for await" },
     { method: "DELETE" },
     { isBeforeSignal: true },
@@ -170,7 +178,7 @@ describe.concurrent("a request whose caller hangs up", { timeout: 50_000 }, () =
 
   test.for([
     [{ method: "GET" }, 30],
-    [{ reads: "a pipe" }, 30],
+    [{ reads: "a proxy" }, 30],
     [{ env: {} }, 40],
     [{ env: { ...LONG_POD, KUBE_HEALTHZ_GRACE: "6" } }, 40],
   ])("is given up with %j, at level %i of the log", async ([row, level]) => {
