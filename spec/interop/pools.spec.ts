@@ -90,9 +90,19 @@ const ofPgPool = (pool) => ({
   leak: () => pool.connect(),
 });
 
+function nativePool(connectionString, max) {
+  const pool = new (apps.require("pg").native.Pool)({ connectionString, max });
+  // A client that has lost its server goes on watching its file descriptor. Another test's socket that got the same
+  // number would never hear anything.
+  const end = () => {
+    void pool.end();
+    for (const client of pool._clients) void client.end();
+  };
+  return { ...ofPgPool(pool), end };
+}
+
 const OTHER_DRIVERS = {
-  "pg-native": (connectionString, max) =>
-    ofPgPool(new (apps.require("pg").native.Pool)({ connectionString, max })),
+  "pg-native": nativePool,
   Neon: async (url, max) => ofPgPool(await neonPool(url, max)),
   "TypeORM 0.3": (url, max) => LIBRARIES.TypeORM(url, max, { url }, apps.require("typeorm").DataSource),
 };
@@ -121,6 +131,7 @@ async function start(row, max, context) {
     max,
     row.options,
   );
+  if (pool.end) context.onTestFinished(pool.end);
   return { db, ...pool, probe: probing(row, pool.subject) };
 }
 
