@@ -127,6 +127,12 @@ describe("attach hides no Handler", () => {
     await until(async () => (await statusOf(port, "/readyz")) === 500);
   });
 
+  test("though a scanner has first asked for many paths below ours", async () => {
+    const { port } = await attached((app) => app.use("/readyz", quiet({ db: fail() }).middleware()));
+    for (let path = 0; path < 120; path++) await statusOf(port, `/readyz/guess-${path}`);
+    expect(await statusOf(port, "/readyz")).toBe(500);
+  });
+
   test("but no other route counts", async () => {
     const { port } = await attached((app) =>
       app

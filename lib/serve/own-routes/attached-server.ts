@@ -78,7 +78,9 @@ export class AttachedServer {
   async #handlerAt(route: HealthRoute, path: string, req: IncomingMessage, res: ServerResponse) {
     // A health checker may send a token or a Host that other callers lack.
     const key = `${isHealthChecker(req.headers["user-agent"])} ${path}`;
-    if (!this.#searches.has(key) && this.#searches.size < MAX_SEARCHES)
+    // A scanner may fill the list with paths below ours, but must not crowd out a probe's own.
+    const hasRoom = this.#searches.size < MAX_SEARCHES || path === route.path;
+    if (!this.#searches.has(key) && hasRoom)
       this.#searches.set(key, { mountsMade: 0, againAt: 0, pauseMs: 0 });
     const search = this.#searches.get(key);
     if (!search || search.found) return search?.found;
