@@ -4,7 +4,7 @@ import { Call, type CallOwner } from "./call.js";
 import type { Definition } from "./definition.js";
 import { damping, repeatInBackground, StuckCalls } from "./policies.js";
 import type { CheckResult, State } from "./types.js";
-import { failure, type Verdict } from "./verdict.js";
+import { failure, judge, type Verdict } from "./verdict.js";
 
 /** The endpoint that a check belongs to. It is read at each use, since a Handler may join a `createHealth` later. */
 interface CheckOwner {
@@ -63,7 +63,13 @@ export class Check implements CallOwner {
    * A call that this starts goes into `started`, to be given its deadline.
    */
   ask(req: IncomingMessage | undefined, waiter: () => void, started: Call[]): boolean {
-    if (this.definition.intervalMs) return this.#waitForFirstResult(waiter);
+    const { intervalMs, lifecycleError } = this.definition;
+    if (intervalMs) return this.#waitForFirstResult(waiter);
+    // `paused` and `shutdown` only read a variable, so they need no deadline.
+    if (lifecycleError) {
+      this.#record(judge(lifecycleError()), performance.now());
+      return false;
+    }
     if (this.#cachedUntil > 0 && performance.now() < this.#cachedUntil) return false;
     if (this.#failsAsStuck()) return false;
     this.#waiters.push(waiter);
