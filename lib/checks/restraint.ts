@@ -72,19 +72,15 @@ export function limitRoundTrips<Extra extends unknown[] = []>(
  */
 export function uncancellable(what: string, work: () => Promise<void>): Checker {
   let abandoned = 0;
-  return async ({ signal }) =>
-    new Promise<void>((resolve, reject) => {
-      signal.throwIfAborted();
-      if (abandoned > 0) throw new Error(`an earlier ${what} has not returned`);
-      const abandon = () => {
-        abandoned++;
-        reject(signal.reason);
-      };
-      signal.addEventListener("abort", abandon);
-      const release = () => {
-        signal.removeEventListener("abort", abandon);
-        if (signal.aborted) abandoned--;
-      };
-      work().finally(release).then(resolve, reject);
-    });
+  return async ({ signal }) => {
+    signal.throwIfAborted();
+    if (abandoned > 0) throw new Error(`an earlier ${what} has not returned`);
+    const abandon = () => abandoned++;
+    signal.addEventListener("abort", abandon);
+    const release = () => {
+      signal.removeEventListener("abort", abandon);
+      if (signal.aborted) abandoned--;
+    };
+    await unlessAborted(work().finally(release), signal);
+  };
 }

@@ -50,7 +50,7 @@ const optionsRule = shape({
  * await eureka.start();
  */
 export class EurekaClient extends Events<EurekaClientEvents> {
-  readonly #health: HealthCheckHandler;
+  readonly #health: HealthCheckHandler | Health;
   readonly #healthCheckMs: number;
   readonly #timeoutMs: number;
   readonly #instanceId: string;
@@ -73,7 +73,7 @@ export class EurekaClient extends Events<EurekaClientEvents> {
       heartbeatMs,
       "getStatus" in health ? undefined : health.paths,
     );
-    this.#health = "getStatus" in health ? health : new WholeHealth(health);
+    this.#health = health;
     this.#healthCheckMs = given.healthCheckMs;
     this.#timeoutMs = given.timeoutMs;
     this.#instanceId = instance.instanceId;
@@ -96,11 +96,7 @@ export class EurekaClient extends Events<EurekaClientEvents> {
   start(): Promise<void> {
     const { signal } = this.#stopping;
     const begin = () => {
-      if (this.#health instanceof WholeHealth) {
-        // Until its checks have been run once, a change in one of them does not tell the whole status.
-        const changed = (status: InstanceStatus) => this.#status && void this.#publish(status);
-        this.#health.follow({ changed, draining: () => this.stop() }, signal);
-      }
+      if (!("getStatus" in this.#health)) this.#follow(this.#health);
       return detached(() => this.#pollHealth());
     };
     this.#started ??= withDeadline(MAX_START_WAIT_MS, begin, { signal, countsStalls: true }).catch(() => {});
@@ -130,10 +126,40 @@ export class EurekaClient extends Events<EurekaClientEvents> {
     });
   }
 
+  /** A `createHealth` result is polled like any other source, but it also tells of changes and of its drain. */
+  #follow(health: Health): void {
+    const { readiness, drainSignal } = health;
+    const { signal } = this.#stopping;
+    // Until its checks have been run once, a change in one of them does not tell the whole status.
+    const publish = () => !signal.aborted && this.#status && void this.#publish(lastKnownStatus(health));
+    // A microtask later, so that a drain, which fails readiness first, is published by `draining` alone.
+    const changed = () => queueMicrotask(publish);
+    // Not the "status" event: a move from STARTING to DOWN, say, is "fail" on both sides.
+    readiness.on("change", changed).on("remove", changed);
+
+    // Eureka's callers hear of a stop late, so until the client stops, a stop has the delay that it has in a pod.
+    registrationsOf(drainSignal).add(this);
+
+    const draining = () => void health.track(this.stop());
+    if (drainSignal.aborted) draining();
+    else drainSignal.addEventListener("abort", draining, { once: true });
+    signal.addEventListener("abort", () => {
+      registrationsOf(drainSignal).delete(this);
+      readiness.off("change", changed).off("remove", changed);
+      // Only once the client has deregistered: a drain that begins sooner still waits for that.
+      queueMicrotask(() => void this.stop().then(() => drainSignal.removeEventListener("abort", draining)));
+    });
+  }
+
   async #pollHealth(): Promise<void> {
+    const health = this.#health;
     const { signal } = this.#stopping;
     // At first "current" is the status that there would be with no handler. A CallbackBridge never leaves STARTING.
-    const ask = () => this.#health.getStatus(this.#status ?? "UP");
+    const ask = () =>
+      "getStatus" in health
+        ? health.getStatus(this.#status ?? "UP")
+        : // Not the run's own report: while it waited for one check, a probe may have brought news of another.
+          health.readiness.run().then(() => lastKnownStatus(health));
     const { status, err } = await withDeadline(this.#timeoutMs, ask, { signal }).then(
       (answer) => ({ status: answer ?? this.status, err: undefined }),
       (error: unknown) => ({ status: "DOWN" as const, err: error }),
@@ -155,53 +181,9 @@ export class EurekaClient extends Events<EurekaClientEvents> {
   }
 }
 
-interface Follower {
-  changed(status: InstanceStatus): unknown;
-  /** The drain waits for the promise. */
-  draining(): Promise<void>;
-}
-
-/** A `createHealth` result as a client's `health`. It can be asked, and it also tells of changes by itself. */
-class WholeHealth implements HealthCheckHandler {
-  readonly #health: Health;
-
-  constructor(health: Health) {
-    this.#health = health;
-  }
-
-  async getStatus(): Promise<InstanceStatus> {
-    await this.#health.readiness.run();
-    // Not the run's own report: while it waited for one check, a probe may have brought news of another.
-    return this.#lastKnownStatus();
-  }
-
-  follow(follower: Follower, until: AbortSignal): void {
-    const { readiness, drainSignal } = this.#health;
-    // A microtask later, so that a drain, which fails readiness first, is published by `draining` alone.
-    const changed = () => queueMicrotask(() => until.aborted || follower.changed(this.#lastKnownStatus()));
-    // Not the "status" event: a move from STARTING to DOWN, say, is "fail" on both sides.
-    readiness.on("change", changed).on("remove", changed);
-
-    // Eureka's callers hear of a stop late, so until the client stops, a stop has the delay that it has in a pod.
-    registrationsOf(drainSignal).add(this);
-
-    const draining = () => void this.#health.track(follower.draining());
-    if (drainSignal.aborted) draining();
-    else drainSignal.addEventListener("abort", draining, { once: true });
-    until.addEventListener("abort", () => {
-      registrationsOf(drainSignal).delete(this);
-      readiness.off("change", changed).off("remove", changed);
-      // Only once the client has deregistered: a drain that begins sooner still waits for that.
-      queueMicrotask(
-        () => void follower.draining().then(() => drainSignal.removeEventListener("abort", draining)),
-      );
-    });
-  }
-
-  #lastKnownStatus(): InstanceStatus {
-    const snapshot = this.#health.readiness.snapshot();
-    const awaitsFirstResult =
-      snapshot.status === "fail" && snapshot.checks.every(({ status }) => status !== "fail");
-    return awaitsFirstResult ? "STARTING" : statusOfReport(snapshot);
-  }
+function lastKnownStatus({ readiness }: Health): InstanceStatus {
+  const snapshot = readiness.snapshot();
+  const awaitsFirstResult =
+    snapshot.status === "fail" && snapshot.checks.every(({ status }) => status !== "fail");
+  return awaitsFirstResult ? "STARTING" : statusOfReport(snapshot);
 }

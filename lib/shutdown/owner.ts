@@ -20,6 +20,9 @@ const FAILURE = 1;
 const KILLED_BY_SIGNAL = 128;
 /** The codes that claim a good stop. 130 and 143 say only that a signal ended the process, and Next.js exits with them. */
 const SUCCESSES = [0, 130, 143];
+const MAX_CRASHES_LOGGED = 100;
+/** If errors keep coming for this long and the event loop does not turn, no drain can run. */
+const STARVED_AFTER_MS = 1000;
 
 /** The same one for the ESM and the CommonJS copy of the package. */
 export const processOwner = () => sharedOn(process, "process-owner", () => new Owner());
@@ -191,18 +194,30 @@ class Owner {
     this.#cancelRepeatWindow = setDeadline(REPEAT_WINDOW_MS, close, { countsStalls: true, unref: true });
   }
 
+  /** Listens for uncaught errors, for `drainOnCrash`. Returns a function that stops that. */
   #catchCrashes(): () => void {
-    return catchCrashes({
-      crashed: (origin, error, isLogged) => {
-        const acting = this.#acting;
-        if (isLogged) acting.find(({ options }) => options.drainOnCrash)?.log.crashed(origin, error);
-        this.#hasCrashed = true;
-        this.#beginStop({ crash: origin }).crashed();
-        for (const drain of [...this.servers.drains, ...acting.flatMap(({ drains }) => [...drains])])
-          drain.failLastThrower();
-      },
-      starved: () => process.exit(FAILURE),
-    });
+    let count = 0;
+    /** When the first crash of this turn of the event loop came. */
+    let turnCrashedAt: number | undefined;
+    const crashed = (origin: string, error: unknown) => {
+      const acting = this.#acting;
+      // A stop needs timers, immediates and promises. A loop that throws can starve any one of them.
+      if (turnCrashedAt === undefined)
+        setTimeout(() => setImmediate(() => queueMicrotask(() => (turnCrashedAt = undefined))));
+      turnCrashedAt ??= performance.now();
+      if (++count <= MAX_CRASHES_LOGGED)
+        acting.find(({ options }) => options.drainOnCrash)?.log.crashed(origin, error);
+      this.#hasCrashed = true;
+      this.#beginStop({ crash: origin }).crashed();
+      for (const drain of [...this.servers.drains, ...acting.flatMap(({ drains }) => [...drains])])
+        drain.failLastThrower();
+      const isStarved = count > MAX_CRASHES_LOGGED && performance.now() - turnCrashedAt > STARVED_AFTER_MS;
+      if (isStarved) process.exit(FAILURE);
+    };
+    const onException = (error: unknown) => crashed("uncaughtException", error);
+    const onRejection = (error: unknown) => crashed("unhandledRejection", error);
+    process.on("uncaughtException", onException).on("unhandledRejection", onRejection);
+    return () => process.off("uncaughtException", onException).off("unhandledRejection", onRejection);
   }
 
   #beginStop(cause: Cause): Stop {
@@ -245,41 +260,4 @@ class Owner {
     this.#stopWatchingExit();
     process.exit(this.#exitCodeFor(Number(process.exitCode ?? 0) || usualCode));
   }
-}
-
-const ORIGINS = ["uncaughtException", "unhandledRejection"] as const;
-const MAX_LOGGED = 100;
-const STARVED_AFTER_MS = 1000;
-
-export interface CrashHandler {
-  /** `isLogged` is false once there have been so many that more lines would tell nothing. */
-  crashed(origin: string, error: unknown, isLogged: boolean): void;
-  /** Errors keep coming and the event loop does not turn, so no drain can run. */
-  starved(): void;
-}
-
-/** Listens for uncaught errors, for `drainOnCrash`. Returns a function that stops that. */
-function catchCrashes(handler: CrashHandler): () => void {
-  let count = 0;
-  /** When the first crash of this turn of the event loop came. */
-  let turnCrashedAt: number | undefined;
-  const turned = () => {
-    turnCrashedAt = undefined;
-  };
-  const listeners = ORIGINS.map((origin) => {
-    const listener = (error: unknown) => {
-      if (turnCrashedAt === undefined) {
-        turnCrashedAt = performance.now();
-        // A stop needs timers, immediates and promises. A loop that throws can starve any one of them.
-        setTimeout(() => setImmediate(() => queueMicrotask(turned)));
-      }
-      handler.crashed(origin, error, ++count <= MAX_LOGGED);
-      if (count > MAX_LOGGED && performance.now() - turnCrashedAt > STARVED_AFTER_MS) handler.starved();
-    };
-    process.on(origin, listener);
-    return () => process.off(origin, listener);
-  });
-  return () => {
-    for (const stop of listeners) stop();
-  };
 }
