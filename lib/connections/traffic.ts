@@ -249,7 +249,8 @@ export class Traffic {
   }
 
   #awaitsLatecomersOf({ role, drain }: Entry): boolean {
-    return role !== "bystander" && (drain.state.moment === "closing" || this.#settings.awaitsLatecomers);
+    const takesNoMore = drain.state.moment === "closing" || !drain.isListening;
+    return role !== "bystander" && (takesNoMore || this.#settings.awaitsLatecomers);
   }
 
   #isHeldOpen(callee: Entry, countsLatecomers: boolean): boolean {

@@ -309,7 +309,10 @@ export class Stop {
   async #finishBesideListeners(): Promise<void> {
     const isAskedToCut = () =>
       this.#elapsedMs >= this.plan.cutOffMs && this.#members.some(({ isAwaited }) => isAwaited);
-    await this.#waiter.until(() => this.#isOver || isAskedToCut());
+    const isDue = () => this.#isOver || isAskedToCut();
+    // It may no longer be over by the time that this goes on, and then nothing must be cut.
+    do await this.#waiter.until(isDue);
+    while (!isDue());
     if (!this.#listenersEndProcess) return;
     if (!this.#isOver) await this.#cutOff();
     await Promise.all(this.#members.map(({ hooks }) => hooks.settled()));

@@ -106,6 +106,20 @@ describe.concurrent("a stop", { timeout: 50_000 }, () => {
     expect((await load.stop()).servers).toEqual(new Set(["done"]));
   });
 
+  test("under a preload, cuts no request that came after the signal, when a listener closes the server", async () => {
+    const service = await startService(
+      `const server = listen();
+      process.on("SIGTERM", () => server.close(() => process.exit(0)));`,
+      { flags: PRELOAD },
+    );
+    const early = get(service.port, "/work/3000");
+    await service.printed("work began");
+    const exited = service.stop("SIGTERM");
+    await service.printed("shutdown started");
+    const late = sleep(300).then(() => get(service.port, "/work/5000"));
+    expect([(await early).body, (await late).body, await exited]).toEqual(["done", "done", 0]);
+  });
+
   test("warns of a script that was started by its #! line, and has no exec", async (context) => {
     // Not sh, of which npm has put one above the tests.
     const script = `${scratch(context)}/entrypoint.sh`;

@@ -155,6 +155,10 @@ function* brokenPromises(stop, { exitCode, replies, haveGivenUp, service }) {
       !(kind === "finiteStream" && stop.delayMs === 0);
     if (isEarly && isOwed && !isWhole) yield `2: request ${id} began in time, and was not answered whole`;
   }
+  const lineOf = (message) => service.logs().find(({ msg }) => msg === message);
+  const cutOff = lineOf("shutdown cut off open connections");
+  if (cutOff?.requests && cutOff.time - lineOf("shutdown started").time < TIMEOUT_MS / 2)
+    yield "2: it cut a request long before the cut-off";
 
   if (exitCode === "SIGKILL") yield "3: it outlasted the grace period";
 
