@@ -11,6 +11,8 @@ import { guarded } from "../support/events.js";
 const OWED_ROW = /^ *\d+: \w+:(\w{4}) \w+:(\w{4}) (?!0A)\w\w (?!0000000[01])(?:\S+ +){5}(\d+)/gm;
 // A reading blocks the event loop, so the next one waits this many times as long as it took.
 const REST_PER_READING = 9;
+// On a starved CPU a reading can take half a second, and the stop must not wait nine times that.
+const MAX_REST_MS = 1000;
 
 export interface Undelivered {
   readonly localPort: number;
@@ -28,7 +30,8 @@ export function undelivered(): Promise<Undelivered[]> {
   reading ??= rest.then(() => {
     const startedAt = performance.now();
     const rows = ["/proc/net/tcp", "/proc/net/tcp6"].flatMap(rowsOf);
-    rest = realSleep((performance.now() - startedAt) * REST_PER_READING, { ref: false });
+    const restMs = Math.min((performance.now() - startedAt) * REST_PER_READING, MAX_REST_MS);
+    rest = realSleep(restMs, { ref: false });
     reading = undefined;
     return rows;
   });

@@ -37,6 +37,22 @@ describe.concurrent("a stop", { timeout: 50_000 }, () => {
     expect(await service.stop("SIGTERM")).toBe(0);
   });
 
+  test("is not held up for long by one slow reading of the kernel's table", async () => {
+    const service = await start(
+      `import fs from "node:fs";
+      const { readFileSync } = fs;
+      let waitMs = 6000;
+      fs.readFileSync = (file, ...rest) => {
+        if (file === "/proc/net/tcp") Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, waitMs), (waitMs = 0);
+        return readFileSync(file, ...rest);
+      };
+      process.on("SIGTERM", () => {});
+      health.gracefulShutdown(listen());`,
+      { env: LONG_POD },
+    );
+    expect(await service.stop("SIGTERM")).toBe(0);
+  });
+
   test("that is the service's own close(), with no signal, does not wait for our keep-alive", async (context) => {
     const service = await start(
       `const server = listen();
